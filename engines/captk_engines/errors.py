@@ -1,0 +1,15 @@
+"""Errors that a user can mend. A message names the thing, the cause and the way out, on one line."""
+
+
+class CaptkError(Exception):
+    """Some input or the machine is not as captk needs it. The command line exits with status 1."""
+
+
+class UsageError(CaptkError, ValueError):
+    """An option or argument is wrong in itself. The command line exits with status 2."""
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error as a short clause to quote in one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:200] if lines else type(error).__name__

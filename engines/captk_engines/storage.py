@@ -1,0 +1,59 @@
+"""The user's cache folder, and writing files and folders whole or not at all."""
+
+import hashlib
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+
+def cache_dir(*parts: str) -> Path:
+    """A folder in the user's cache, made if need be. `CAPTK_CACHE` moves the whole cache."""
+    folder = Path(os.environ.get("CAPTK_CACHE") or user_cache_path("captk")).joinpath(*parts)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """Yield an unused path beside `target`. The file or folder made there becomes `target` if the block succeeds."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield draft
+        if draft.is_dir() and target.is_dir():  # A rename cannot replace a folder that holds files.
+            old = target.rename(draft.with_suffix(".old"))
+            draft.rename(target)
+            remove(old)
+        else:
+            draft.replace(target)
+    finally:
+        remove(draft)
+
+
+def remove_drafts(target: Path) -> None:
+    """Delete what killed writers of `target` left. The caller holds a lock that keeps live writers out."""
+    for path in target.parent.iterdir():
+        if path.name.startswith(f".{target.name}.") and path.suffix in (".partial", ".old"):
+            remove(path)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_whole(target: Path, content: bytes) -> None:
+    with staged(target) as draft:
+        draft.write_bytes(content)

@@ -1,0 +1,1 @@
+import captk_engines  # noqa

@@ -1,0 +1,3 @@
+from captk.cli import main
+
+main()
