@@ -14,6 +14,24 @@ from captk_engines.errors import CaptkError, first_line
 Photo: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 Pixels: TypeAlias = NDArray[np.uint8]
 
+PHOTO_SUFFIXES = frozenset(
+    {
+        ".jpg",
+        ".jpeg",
+        ".jpe",
+        ".jfif",
+        ".mpo",
+        ".png",
+        ".webp",
+        ".avif",
+        ".heic",
+        ".heif",
+        ".tif",
+        ".tiff",
+        ".bmp",
+        ".gif",
+    }
+)
 RESIZE_FILTER = "bicubic"
 # A JPEG is decoded at reduced scale only while both sides stay this long, so that a photo of ordinary size gives the
 # same pixels as its copy in a lossless format.
