@@ -1,0 +1,104 @@
+"""What every format comes down to: a photo's name, captions and a split, under whichever column names people use."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from captk.data.dataset import SPLIT_NAMES, Split
+from captk_engines.errors import CaptkError
+
+Role: TypeAlias = Literal["photo", "id", "caption", "split", "error"]
+
+# In lower case without spaces or punctuation. Where a file has several names of one role, the earliest here is used.
+_NAMES: dict[Role, str] = {
+    "photo": "filename imagepath imgpath path imagefile imagefilename imagename imgname image img photo photopath "
+    "photofile photoname picture file filepath images",
+    "id": "cocoid imageid imgid photoid id",
+    "caption": "caption captions text sentence sentences raw comment description descriptions reference references "
+    "imagecaption captiontext alttext",
+    "split": "split set subset partition",
+    "error": "error",
+}
+
+
+class Record(NamedTuple):
+    """`photo` is a name as the file gives it. `id` is the number that COCO-style results know the photo by."""
+
+    photo: str
+    captions: tuple[str, ...]
+    split: Split | None = None
+    id: str = ""
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The keys, or positions, that hold each role. Only captions have several: caption_1, caption_2 and so on."""
+
+    keys: Mapping[Role, tuple[int, ...]]
+
+    @property
+    def complete(self) -> bool:
+        return ("photo" in self.keys or "id" in self.keys) and ("caption" in self.keys or "error" in self.keys)
+
+
+@lru_cache(256)
+def columns_named(header: tuple[str, ...]) -> Columns:
+    plain = [re.sub(r"[\W_]", "", name).lower() for name in header]
+    keys = {}
+    for role, names in _NAMES.items():
+        for name in names.split():
+            pattern = name + (r"\d*" if role == "caption" else "")
+            if found := tuple(index for index, text in enumerate(plain) if re.fullmatch(pattern, text)):
+                keys[role] = found
+                break
+    return Columns(keys)
+
+
+def read_text(path: Path) -> str:
+    raw = path.read_bytes()
+    try:
+        return raw.decode(json.detect_encoding(raw))
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise CaptkError(
+            f"{path}, line {line}: the text is not Unicode, so its letters cannot be known; save it as UTF-8"
+        ) from error
+
+
+def record_of(values: list[Any], columns: Columns, where: str) -> Record:
+    """One row, or one JSON object's values, as a record. `where` names it in messages."""
+
+    def text(role: Role) -> str:
+        value = values[columns.keys[role][0]] if role in columns.keys else None
+        if isinstance(value, dict):  # Hugging Face writes an image column as {"bytes": ..., "path": ...}.
+            value = value.get("path")
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        return "" if value is None else str(value).strip()
+
+    photo, number, split = text("photo"), text("id"), text("split")
+    if not photo and not number:
+        raise CaptkError(f"{where} names no photo; give every row its photo's file name")
+    if split and split.lower() not in SPLIT_NAMES:
+        raise CaptkError(f"{where}: the split {split!r} is unknown; use train, val or test")
+    captions = tuple(_captions((values[index] for index in columns.keys.get("caption", ())), where))
+    return Record(photo, captions, SPLIT_NAMES.get(split.lower()), number, text("error"))
+
+
+def _captions(values: Iterable[Any], where: str) -> Iterable[str]:
+    for value in values:
+        if isinstance(value, str):
+            if value.strip():
+                yield value.strip()
+        elif isinstance(value, list):
+            yield from _captions(value, where)
+        elif isinstance(value, dict) and (keys := columns_named(tuple(value)).keys.get("caption")):
+            inner = list(value.values())
+            yield from _captions((inner[index] for index in keys), where)
+        elif value is not None:
+            raise CaptkError(f"{where}: the caption {str(value)[:40]} is not text; give a string or a list of strings")

@@ -1,0 +1,16 @@
+"""The n-grams that BLEU and CIDEr count."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import chain
+from typing import TypeAlias
+
+Tokens: TypeAlias = Sequence[Hashable]
+Ngram: TypeAlias = tuple[Hashable, ...]
+
+ORDERS = 4
+
+
+def ngrams(tokens: Tokens) -> Iterator[Ngram]:
+    """Every run of one to four tokens."""
+    shifted = [tokens[start:] for start in range(ORDERS)]
+    return chain.from_iterable(zip(*shifted[:order], strict=False) for order in range(1, ORDERS + 1))
