@@ -22,6 +22,8 @@ SPLIT_NAMES: dict[str, Split] = {
     "test": "test",
     "testing": "test",
 }
+# A photo that is given two splits takes the later one here, so that no test photo is ever trained on.
+SPLIT_ORDER: tuple[Split, ...] = ("train", "val", "test")
 _HELD_OUT_SHARE = 0.05
 _MOST_HELD_OUT = 400
 
@@ -89,5 +91,5 @@ class Dataset:
         return [example for example in self.examples if example.split == split]
 
     def _sizes(self) -> str:
-        sizes = {split or "in no split": len(self._in(split)) for split in ("train", "val", "test", None)}
+        sizes = {split or "in no split": len(self._in(split)) for split in (*SPLIT_ORDER, None)}
         return ", ".join(f"{size} {split}" for split, size in sizes.items() if size)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from captk.data.dataset import SPLIT_NAMES, Split
 from captk_engines.errors import CaptkError
+from captk_engines.images import PHOTO_SUFFIXES
 
 Role: TypeAlias = Literal["photo", "id", "caption", "split", "error"]
 
@@ -23,6 +25,12 @@ _NAMES: dict[Role, str] = {
     "split": "split set subset partition",
     "error": "error",
 }
+_COCO_NAME = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)")
+_CAPTION_NUMBER = re.compile(r"#\d+$")  # Flickr's token files: photo.jpg#0
+
+
+class NoCaptionsError(CaptkError):
+    """A file holds something other than captions. A search through a folder passes over it."""
 
 
 class Record(NamedTuple):
@@ -37,7 +45,7 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Columns:
-    """The keys, or positions, that hold each role. Only captions have several: caption_1, caption_2 and so on."""
+    """The positions of each role in a row. Captions may have several: caption_1, caption_2 and so on."""
 
     keys: Mapping[Role, tuple[int, ...]]
 
@@ -82,6 +90,8 @@ def record_of(values: list[Any], columns: Columns, where: str) -> Record:
         return "" if value is None else str(value).strip()
 
     photo, number, split = text("photo"), text("id"), text("split")
+    if "#" in photo:
+        photo = _CAPTION_NUMBER.sub("", photo)
     if not photo and not number:
         raise CaptkError(f"{where} names no photo; give every row its photo's file name")
     if split and split.lower() not in SPLIT_NAMES:
@@ -102,3 +112,24 @@ def _captions(values: Iterable[Any], where: str) -> Iterable[str]:
             yield from _captions((inner[index] for index in keys), where)
         elif value is not None:
             raise CaptkError(f"{where}: the caption {str(value)[:40]} is not text; give a string or a list of strings")
+
+
+def split_named_in(name: str) -> Split | None:
+    """The split that a file or folder is named for, as in captions_val2017.json or Flickr_8k.devImages.txt."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    splits = {SPLIT_NAMES.get(word.lower().removesuffix("images").removesuffix("set")) for word in words} - {None}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def name_parts(name: str) -> tuple[str, ...]:
+    """A photo's name as folders and a file name, whichever system wrote it."""
+    return tuple(part for part in name.replace("\\", "/").split("/") if part not in ("", "."))
+
+
+def bare_name(file_name: str) -> str:
+    """What stays of a file name when it is typed again: not its letter case, its extension or a number's zeros."""
+    name = unicodedata.normalize("NFC", file_name).lower()
+    stem, dot, suffix = name.rpartition(".")
+    name = stem if dot + suffix in PHOTO_SUFFIXES else name
+    number = _COCO_NAME.fullmatch(name)
+    return number[1] if number else name

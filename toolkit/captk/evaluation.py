@@ -1,0 +1,124 @@
+"""Scoring a model, or a file of captions, against a data set."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from captk.data import Dataset, Example, read_dataset
+from captk.data.reading import some_of
+from captk.data.results import read_results
+from captk.metrics import Scores, score_captions
+from captk.metrics.scores import METRICS
+from captk_engines.errors import CaptkError, UsageError
+from captk_engines.images import PhotoError
+from captk_engines.progress import log, progress
+
+
+class CaptionsPhotos(Protocol):
+    """What scoring needs of `captk.Captioner`: for each photo in order, a caption with `text`, or a `PhotoError`."""
+
+    def caption_many(self, photos: Iterable[Path], /, *, beam: int) -> Iterable[Any]: ...
+
+
+@dataclass(frozen=True)
+class Skipped:
+    example: Example
+    reason: str
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`examples`, `captions` and `scores.cider_per_photo` are the scored photos, in the same order."""
+
+    scores: Scores
+    examples: tuple[Example, ...] = field(repr=False)
+    captions: tuple[str, ...] = field(repr=False)
+    skipped: tuple[Skipped, ...] = ()
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            **{metric: getattr(self.scores, metric) for metric in METRICS},
+            "photos": self.scores.photos,
+            "intervals": dict(self.scores.intervals),
+            "note": self.scores.note,
+            "skipped": [{"path": str(item.example.photo), "error": item.reason} for item in self.skipped],
+        }
+
+    def as_table(self) -> str:
+        lines = [f"{'':<16}{'score':>6}  95% interval"]
+        for metric, title in METRICS.items():
+            low, high = self.scores.intervals[metric]
+            lines.append(f"{title:<16}{100 * getattr(self.scores, metric):6.1f}  {100 * low:5.1f} to {100 * high:.1f}")
+        lines.append(f"Photos scored: {self.scores.photos} of {self.scores.photos + len(self.skipped)}")
+        return "\n".join(lines)
+
+
+def evaluate(
+    data: Path,
+    *,
+    images: Path | None = None,
+    split: str | None = None,
+    model: str | Path | None = None,
+    results: Path | None = None,
+    beam: int = 3,
+    backend: str = "auto",
+    precision: str = "auto",
+) -> Evaluation:
+    """Score `model` (the default one if none is named), or the captions in `results`, on a split of `data`."""
+    if model is not None and results is not None:
+        raise UsageError("--model and --results are two sources of captions; give only one")
+    dataset = read_dataset(data, images)
+    examples = dataset.for_evaluation(split)
+    if results is not None:
+        evaluation = _evaluate_results(Path(results), dataset, examples)
+    else:
+        from captk import Captioner
+
+        Dataset(tuple(examples), dataset.source).require_photos()
+        evaluation = evaluate_captioner(Captioner.load(model, backend, precision), examples, beam=beam)
+    if evaluation.scores.note:
+        log.warning("%s", evaluation.scores.note)
+    return evaluation
+
+
+def evaluate_captioner(captioner: CaptionsPhotos, examples: Sequence[Example], beam: int = 3) -> Evaluation:
+    """Caption `examples` with a loaded model and score it. Photos that cannot be read are named and left out."""
+    captions = captioner.caption_many([example.photo for example in examples], beam=beam)
+    return _score(
+        [
+            (example, Skipped(example, str(caption)) if isinstance(caption, PhotoError) else caption.text)
+            for example, caption in zip(examples, progress(captions, "Captioning", len(examples)), strict=True)
+        ]
+    )
+
+
+def _evaluate_results(path: Path, dataset: Dataset, examples: Sequence[Example]) -> Evaluation:
+    # Matched against every split, so that train/1.jpg is not taken for test/1.jpg.
+    results = read_results(path, dataset.examples)
+    if not any(example in results for example in examples):
+        hint = "choose their split with --split" if results else "its image_id or path must name the same photos"
+        raise CaptkError(f"{path} has no caption for any photo to be scored, such as {examples[0].id}; {hint}")
+
+    def outcome(example: Example) -> str | Skipped:
+        if example not in results:
+            return Skipped(example, f"not in {path.name}")
+        result = results[example]
+        # An empty caption is the model's answer, and scores nothing.
+        return Skipped(example, result.error) if result.error and not result.captions else "".join(result.captions)
+
+    return _score([(example, outcome(example)) for example in examples])
+
+
+def _score(outcomes: Sequence[tuple[Example, str | Skipped]]) -> Evaluation:
+    skipped = tuple(outcome for _, outcome in outcomes if isinstance(outcome, Skipped))
+    scored = [(example, outcome) for example, outcome in outcomes if isinstance(outcome, str)]
+    if not scored:
+        raise CaptkError(
+            "no photo could be scored" + (f"; the first failed with: {skipped[0].reason}" if skipped else "")
+        )
+    if skipped:
+        names = some_of([f"{item.example.photo.name} ({item.reason})" for item in skipped])
+        log.warning("Photos left out of the scores (%d of %d): %s", len(skipped), len(outcomes), names)
+    examples, captions = zip(*scored, strict=True)
+    return Evaluation(score_captions(captions, [example.captions for example in examples]), examples, captions, skipped)
