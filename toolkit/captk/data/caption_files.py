@@ -31,7 +31,8 @@ def file_records(path: Path) -> list[Record]:
     text = read_text(path)
     is_json = re.match(r'\s*(\{\s*["}]|\[\s*[{\]])', text) or path.suffix.lower() in (".json", ".jsonl", ".ndjson")
     records = json_records(text, path) if is_json else table_records(text, path)
-    if not any(record.captions or record.error for record in records):
+    all_failed = records and all(record.error for record in records)
+    if not all_failed and not any(record.captions for record in records):
         raise NoCaptionsError(f"{path} holds no captions; name a file that pairs photos with captions")
     return records
 
@@ -109,7 +110,7 @@ def _without_copies(found: dict[Path, list[Record]], folder: Path) -> list[Path]
 
     for split, paths in groups.items():
         # Hugging Face keeps a metadata file in each folder of photos, and all of them count.
-        if len(paths) > 1 and not len({path.parent for path in paths if path.stem == "metadata"}) == len(paths):
+        if len(paths) > 1 and len({path.parent for path in paths if path.stem == "metadata"}) != len(paths):
             contents = {path: content(path) for path in paths}
             fullest = max(paths, key=lambda path: (len(contents[path]), any(row.split for row in found[path])))
             if not all(contents[path] <= contents[fullest] for path in paths):

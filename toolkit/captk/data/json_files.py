@@ -90,6 +90,7 @@ def _row(row: Any, where: str) -> Record:
     if not isinstance(row, dict):
         raise CaptkError(f'{where} is not an object; write it as {{"image": ..., "caption": ...}}')
     record = record_of(list(row.values()), columns_named(tuple(row)), where)
-    if row.get("filepath") and row.get("filename") == record.photo and not is_photo_name(str(row["filepath"])):
-        return record._replace(photo=f"{row['filepath']}/{record.photo}")  # Karpathy's name for the folder.
+    if "sentences" in row and row.get("filepath") and not is_photo_name(str(row["filepath"])):
+        # In Karpathy's files this is the photo's folder.
+        return record._replace(photo=f"{row['filepath']}/{row.get('filename') or record.id}")
     return record

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -11,10 +12,16 @@ from captk.data.dataset import Split
 from captk.data.records import bare_name, name_parts, split_named_in
 from captk_engines.errors import CaptkError
 from captk_engines.images import PHOTO_SUFFIXES
+from captk_engines.progress import log
 
 # Only a folder named like this has its photos next door. Any other's neighbours may be other data sets.
-_CAPTIONS_FOLDER = re.compile(r"annot|caption|label|te?xt|token|meta|split", re.IGNORECASE)
-_PHOTOS_FOLDER = re.compile(r"image|img|photo|pic|flick|(train|val|test)", re.IGNORECASE)
+_CAPTIONS_FOLDER = re.compile(
+    r"((flickr|coco)\w*[-_ ])?(annotation|caption|label|te?xt|token|metadata|split)s?(_datasets|_trainval\d+)?",
+    re.IGNORECASE,
+)
+_PHOTOS_FOLDER = re.compile(
+    r"flicke?r.*|.*(image|img|photo|picture)s?|(train|val|valid|validation|test)\d*", re.IGNORECASE
+)
 _SAMPLE = 64
 
 
@@ -27,12 +34,15 @@ class _Listing:
         except (OSError, ValueError):
             entries = []
         self.files = {entry.name for entry in entries if not entry.is_dir()}
+        self.photos = {name for name in self.files if name[name.rfind(".") :].lower() in PHOTO_SUFFIXES}
         self.folders = sorted(entry.name for entry in entries if entry.is_dir() and entry.name[0] not in "._")
 
     def find(self, name: str) -> str | None:
         """The file of that name, or else the only photo that has it in another letter case or without an extension."""
         if name in self.files:
             return name
+        if not self.photos:
+            return None
         suffix = Path(name).suffix.lower()
         alike = self._by_bare_name.get(bare_name(name), [])
         if suffix in PHOTO_SUFFIXES:
@@ -42,9 +52,8 @@ class _Listing:
     @cached_property
     def _by_bare_name(self) -> dict[str, list[str]]:
         index: dict[str, list[str]] = {}
-        for name in self.files:
-            if name[name.rfind(".") :].lower() in PHOTO_SUFFIXES:
-                index.setdefault(bare_name(name), []).append(name)
+        for name in self.photos:
+            index.setdefault(bare_name(name), []).append(name)
         return index
 
 
@@ -63,46 +72,79 @@ class _Place(NamedTuple):
 class PhotoFolders:
     """The folders where the photos of captions in `home` may be: `images` if given, and folders up to two below."""
 
-    def __init__(self, home: Path, images: Path | None) -> None:
+    def __init__(self, home: Path, images: Path | None, names: Iterable[str]) -> None:
+        self._parts = {name: name_parts(name) or (name,) for name in names}
+        self._lengths = _usable_lengths(list(self._parts.values()))
         self._listings: dict[tuple[Path, tuple[str, ...]], tuple[Path, _Listing]] = {}
         self._home = images or home
         self._roots = self._and_below(self._home, 2)
         here = Path(os.path.abspath(home))  # noqa: PTH100 (a link's neighbours are not its target's)
-        if not images and _CAPTIONS_FOLDER.search(here.name):
+        if not images and _CAPTIONS_FOLDER.fullmatch(here.name):
             self._roots.append(here.parent)
             for name in self._listing(here.parent)[1].folders:
-                if _PHOTOS_FOLDER.search(name) and name != here.name:
+                if _PHOTOS_FOLDER.fullmatch(name) and name != here.name:
                     self._roots += self._and_below(here.parent / name, 1)
         self._images_given = images is not None
+        self._last_used = _Place(self._home, 0)
 
-    def locate(self, names: Sequence[str], split: Split | None) -> dict[str, Path]:
+    def locate(self, names: Iterable[str], split: Split | None) -> dict[str, Path]:
         """Each name's path, or where it would be. Names are placed together: 1.jpg may be in several folders."""
-        parts = {name: name_parts(name) or (name,) for name in sorted(names)}
-        places = [_Place(root, kept) for kept in _usable_lengths(list(parts.values())) for root in self._roots]
+        parts = {name: self._parts[name] for name in sorted(names)}
         sample = list(parts)[:: max(1, len(parts) // _SAMPLE)]
-        hits = {place: {name for name in sample if self._find(place, name, parts[name])} for place in places}
+        # train/1.jpg may have moved to images/, but it is not test/1.jpg.
+        written_in = {split_named_in(parts[name][-2]) for name in sample if len(parts[name]) > 1} - {None}
+        places = [
+            _Place(root, kept)
+            for kept in self._lengths
+            for root in self._roots
+            if kept != 1 or not written_in or self._split_of(root) in (None, *written_in)
+        ]
+        best = self._best({place: sum(bool(self._find(place, n, parts[n])) for n in sample) for place in places}, split)
+        paths = {name: self._find(best, name, parts[name]) for name in parts}
+        file_names_suffice = (1 in self._lengths and not written_in) or all(len(name) == 1 for name in parts.values())
+        elsewhere = self._spread if file_names_suffice and not all(paths.values()) else {}
+        return {
+            name: path or elsewhere.get(parts[name][-1]) or self._expected(best, name, parts[name])
+            for name, path in paths.items()
+        }
+
+    def _best(self, hits: dict[_Place, int], split: Split | None) -> _Place:
+        most = max(hits.values())
 
         def merit(place: _Place) -> tuple[bool, int, bool, int, int]:
-            named = [split_named_in(part) for part in place.root.parts[-2:]] if place.root != self._home else []
-            fits = split is not None and split in named
-            return fits, len(hits[place]), not place.kept, place.kept, -len(place.root.parts)
+            fits = split is not None and split == self._split_of(place.root) and hits[place] > most / 2
+            return fits, hits[place], not place.kept, place.kept, -len(place.root.parts)
 
-        ranked = sorted((place for place in places if hits[place]), key=merit, reverse=True) or places[:1]
-        best = ranked[0]
-        # Photos may be spread over folders, but one that shares a name with another holds different photos.
-        usable, taken = [best], set(hits[best])
-        for place in ranked[1:]:
-            if not hits[place] & taken:
-                usable.append(place)
-                taken |= hits[place]
-            elif merit(place) == merit(best) and place.root.resolve() != best.root.resolve():
-                raise CaptkError(f"the photos could be those in {best.root} or {place.root}; choose with --images")
-        usable += [place for place in places if not hits[place] and place.kept == best.kept and len(usable) > 1]
+        ranked = sorted((place for place in hits if hits[place]), key=merit, reverse=True)
+        if not ranked:
+            return self._last_used
+        for rival in ranked[1:]:
+            if merit(rival) == merit(ranked[0]) and self._hold_namesakes(ranked[0].root, rival.root):
+                raise CaptkError(f"the photos could be those in {ranked[0].root} or {rival.root}; choose with --images")
+        if ranked[0].root not in (self._home, self._last_used.root):
+            log.info("Found photos in %s", ranked[0].root)
+        self._last_used = ranked[0]
+        return ranked[0]
+
+    def _hold_namesakes(self, a: Path, b: Path) -> bool:
+        ours, theirs = self._listing(a)[1], self._listing(b)[1]
+        return a.resolve() != b.resolve() and bool(ours.photos & theirs.photos or {*ours.folders} & {*theirs.folders})
+
+    @cached_property
+    def _spread(self) -> dict[str, Path]:
+        """Photos may be spread over folders. A folder that shares a name with another holds different photos."""
+        listings = [self._listing(root) for root in self._roots]
+        holders = Counter(name for _, listing in listings for name in listing.photos)
         return {
-            name: next(filter(None, (self._find(place, name, parts[name]) for place in usable)), None)
-            or self._expected(best, name, parts[name])
-            for name in parts
+            name: folder / name
+            for folder, listing in listings
+            if all(holders[name] == 1 for name in listing.photos)
+            for name in listing.photos
         }
+
+    def _split_of(self, root: Path) -> Split | None:
+        names = root.parts[-2:] if root != self._home else ()
+        return next(filter(None, map(split_named_in, reversed(names))), None)
 
     def _find(self, place: _Place, name: str, parts: tuple[str, ...]) -> Path | None:
         root, parts = self._anchored(place, name, parts)

@@ -25,14 +25,14 @@ def read_dataset(path: Path, images: Path | None = None) -> Dataset:
     by_photo: defaultdict[Path, list[Record]] = defaultdict(list)
     for source, records in (folder_records(path) if path.is_dir() else {path: file_records(path)}).items():
         beside_photos = source.is_dir()
-        folders = PhotoFolders(source if beside_photos else source.parent, images)
+        folders = PhotoFolders(source if beside_photos else source.parent, images, {row.name for row in records})
         by_split: defaultdict[Split | None, list[Record]] = defaultdict(list)
         for record in records if beside_photos else with_listed_splits(records, source):
             by_split[record.split].append(record)
-        for split, rows in by_split.items():
-            photos = folders.locate(list({row.photo or row.id for row in rows}), split or split_named_in(source.name))
+        for split, rows in sorted(by_split.items(), key=lambda group: -len(group[1])):
+            photos = folders.locate({row.name for row in rows}, split or split_named_in(source.name))
             for row in rows:
-                by_photo[photos[row.photo or row.id]].append(row)
+                by_photo[photos[row.name]].append(row)
     examples = _examples(by_photo)
     if not examples:
         raise CaptkError(f"{path} holds no captions; name a file that pairs photos with captions")
@@ -51,7 +51,7 @@ def _examples(by_photo: dict[Path, list[Record]]) -> tuple[Example, ...]:
     use_ids = all(len(own) == 1 for own in ids) and len(set().union(*ids) - {""}) == len(ids)
     examples, uncaptioned, in_two_splits = [], [], []
     for photo, rows in by_photo.items():
-        name = rows[0].photo or rows[0].id
+        name = rows[0].name
         captions = tuple(caption for row in rows for caption in row.captions)
         splits = {row.split for row in rows if row.split}
         if len(splits) > 1:

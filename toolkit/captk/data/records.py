@@ -42,6 +42,10 @@ class Record(NamedTuple):
     id: str = ""
     error: str = ""
 
+    @property
+    def name(self) -> str:
+        return self.photo or self.id
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -94,10 +98,11 @@ def record_of(values: list[Any], columns: Columns, where: str) -> Record:
         photo = _CAPTION_NUMBER.sub("", photo)
     if not photo and not number:
         raise CaptkError(f"{where} names no photo; give every row its photo's file name")
-    if split and split.lower() not in SPLIT_NAMES:
+    known_split = SPLIT_NAMES.get(unicodedata.normalize("NFKC", split).lower().rstrip("."))
+    if split and not known_split:
         raise CaptkError(f"{where}: the split {split!r} is unknown; use train, val or test")
     captions = tuple(_captions((values[index] for index in columns.keys.get("caption", ())), where))
-    return Record(photo, captions, SPLIT_NAMES.get(split.lower()), number, text("error"))
+    return Record(photo, captions, known_split, number, text("error"))
 
 
 def _captions(values: Iterable[Any], where: str) -> Iterable[str]:
@@ -128,7 +133,7 @@ def name_parts(name: str) -> tuple[str, ...]:
 
 def bare_name(file_name: str) -> str:
     """What stays of a file name when it is typed again: not its letter case, its extension or a number's zeros."""
-    name = unicodedata.normalize("NFC", file_name).lower()
+    name = unicodedata.normalize("NFKC", file_name).lower()
     stem, dot, suffix = name.rpartition(".")
     name = stem if dot + suffix in PHOTO_SUFFIXES else name
     number = _COCO_NAME.fullmatch(name)

@@ -27,11 +27,11 @@ def read_results(path: Path, examples: Sequence[Example]) -> dict[Example, Recor
             by_ending[ending].append(example)
 
     def by_name(result: Record) -> tuple[Example | None, int]:
-        for ending in _endings(result.photo or result.id):
+        for ending in _endings(result.name):
             if owners := by_ending.get(ending):
                 if len(owners) > 1:
                     raise CaptkError(
-                        f"{path}: {result.photo or result.id} could be {owners[0].photo} or {owners[1].photo}; "
+                        f"{path}: {result.name} could be {owners[0].photo} or {owners[1].photo}; "
                         "write the photos' paths in full"
                     )
                 return owners[0], len(ending)
@@ -48,7 +48,7 @@ def read_results(path: Path, examples: Sequence[Example]) -> dict[Example, Recor
         merit = agreement, not result.error  # A resumed run may caption a photo that failed before.
         rival_merit, rival = best.get(owner, ((-1, False), result))
         if len(result.captions) > 1 or (merit == rival_merit and result.captions != rival.captions):
-            raise CaptkError(f"{path} has several captions for {result.photo or result.id}; keep one for each photo")
+            raise CaptkError(f"{path} has several captions for {result.name}; keep one for each photo")
         if merit > rival_merit:
             best[owner] = merit, result
     return {example: result for example, (_, result) in best.items()}

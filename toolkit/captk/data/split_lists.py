@@ -20,7 +20,7 @@ def with_listed_splits(records: list[Record], captions_file: Path) -> list[Recor
         listed.update(dict.fromkeys(map(_key, read_text(path).splitlines()), split))
     if not listed:
         return records
-    divided = [record._replace(split=listed.get(_key(record.photo or record.id))) for record in records]
+    divided = [record._replace(split=listed.get(_key(record.name))) for record in records]
     # A file that has one list's photos alone, or none, is not the one that the lists divide.
     return divided if len({record.split for record in divided}) > 1 else records
 

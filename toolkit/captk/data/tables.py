@@ -30,7 +30,7 @@ def table_records(text: str, path: Path) -> list[Record]:
     lines = io.StringIO(text, newline=None).readlines()
     if not text.strip():
         return []
-    start, delimiter, header = _layout(lines, path)
+    start, delimiter, header, named = _layout(lines, path)
     columns = columns_named(tuple(header))
     captions = columns.keys.get("caption", ())
     records = []
@@ -47,12 +47,16 @@ def table_records(text: str, path: Path) -> list[Record]:
             )
         cells += [""] * (len(header) - len(cells))
         values = [_listed(cell) if index in captions else cell for index, cell in enumerate(cells)]
-        records.append(record_of(values, columns, where))
+        if any(cells[index] for indices in columns.keys.values() for index in indices):
+            records.append(record_of(values, columns, where))
+    # Without a header to vouch for them, single words are labels or splits.
+    if not named and all(re.fullmatch(r"[!-~]+", cell) for record in records for cell in record.captions):
+        raise _no_header(path, text.lstrip().partition("\n")[0])
     return records
 
 
-def _layout(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
-    """The index of the first row of data, the delimiter, and the columns' names, supplied if the file has none."""
+def _layout(lines: list[str], path: Path) -> tuple[int, str, list[str], bool]:
+    """The index of the first row of data, the delimiter, the columns' names, and whether the file gave them."""
     filled = [index for index, line in enumerate(lines[:1000]) if line.strip()][:_MOST_LINES_ABOVE_TABLE]
     for index in filled:
         # The delimiter that comes first wins: the others may be in the caption.
@@ -63,17 +67,19 @@ def _layout(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
         }
         for delimiter, cells in splits.items():
             if _is_header(columns_named(tuple(cells)), cells):
-                return index + 1, delimiter, cells
+                return index + 1, delimiter, cells, True
         if line.lstrip().startswith("#"):
             continue
         for delimiter, cells in splits.items():
             kinds = ["image" if is_photo_name(cell) else "number" if cell.isdigit() else "caption" for cell in cells]
             if sorted(kinds) in (["caption", "image"], ["caption", "image", "number"]):
-                return index, delimiter, kinds
+                return index, delimiter, kinds, False
+            if delimiter == "\t" and kinds[:2] == ["image", "caption"] and re.search(r"#\d+$", cells[0]):
+                return index, delimiter, ["image", "caption", *[""] * (len(cells) - 2)], False
             if "image" in kinds and len(kinds) > 1:
                 raise _no_header(path, lines[filled[0]])
         if (pair := _RUN_TOGETHER.fullmatch(line.strip())) and re.search(r"#\d+$", pair[1]):
-            return index, "\t", ["image", "caption"]
+            return index, "\t", ["image", "caption"], False
     raise _no_header(path, lines[filled[0]] if filled else "")
 
 

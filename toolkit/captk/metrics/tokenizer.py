@@ -15,7 +15,7 @@ _ABBREVIATIONS = (
     "lt col rev jan feb apr jun jul aug sep sept oct nov dec mon tue tues wed thu thurs fri calif fla penn"
 )
 _CLITIC = r"(?:s|re|ve|ll|d|m)\b"
-_WORD = r"(?:[dlo]'(?=\w\w))?\w+"
+_WORD = r"(?:[dlo]'(?=\w\w))?[\p{L}\p{N}]\w*"
 _TOKEN = regex.compile(
     rf"""
       (?:can(?=not\b) | (?:gon|wan)(?=na\b) | got(?=ta\b) | (?:gim|lem)(?=me\b))

@@ -1,0 +1,174 @@
+"""Finding caption files, photos and splits in a folder."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from captk.data import Dataset, Example, read_dataset
+from captk_engines.errors import CaptkError, UsageError
+
+
+@pytest.fixture
+def lay_out(tmp_path):
+    def make(files, photos=""):
+        for name, text in {**files, **dict.fromkeys(photos.split(), "")}.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text, encoding="utf-8")
+        return tmp_path
+
+    return make
+
+
+def table(*names):
+    return "image,caption\n" + "".join(f"{name},A view of {name} here\n" for name in names)
+
+
+def coco(*numbers):
+    images = [{"id": n, "file_name": f"{n:012}.jpg"} for n in numbers]
+    return json.dumps({"images": images, "annotations": [{"image_id": n, "caption": "A dog"} for n in numbers]})
+
+
+def splits(path, root, images=None):
+    return {e.photo.relative_to(root).as_posix(): e.split for e in read_dataset(path, images).examples}
+
+
+def test_coco_as_it_unpacks(lay_out):
+    train, val = "train2017/000000000001.jpg", "val2017/000000000002.jpg"
+    files = {"captions_train2017.json": coco(1), "captions_val2017.json": coco(2), "instances_val2017.json": "unread"}
+    root = lay_out({f"annotations/{name}": text for name, text in files.items()}, f"{train} {val}")
+    assert splits(root, root) == splits(root / "annotations", root) == {train: "train", val: "val"}
+    assert splits(root / "annotations/captions_val2017.json", root) == {val: None}
+
+
+def test_flickr8k_as_it_unpacks(lay_out):
+    tokens = "".join(f"{name}#0\tDogs are running .\n" for name in ("a.jpg", "b.jpg", "c.jpg", "d.jpg.1"))
+    files = {
+        "Flickr8k.token.txt": tokens,
+        "Flickr8k.lemma.token.txt": tokens.replace("Dogs are", "Dog be"),
+        "Flickr_8k.trainImages.txt": "a.jpg\n",
+        "Flickr_8k.devImages.txt": "b.jpg\n",
+        "Flickr_8k.testImages.txt": "c.jpg\n",
+    }
+    expected = {"a.jpg": "train", "b.jpg": "val", "c.jpg": "test", "d.jpg.1": None}
+    expected = {f"Flicker8k_Dataset/{name}": split for name, split in expected.items()}
+    root = lay_out({f"Flickr8k_text/{name}": text for name, text in files.items()}, " ".join(list(expected)[:3]))
+    assert splits(root, root) == splits(root / "Flickr8k_text/Flickr8k.token.txt", root) == expected
+
+
+def test_flickr30k_with_its_nested_copy_of_the_photos(lay_out):
+    folder = "flickr30k_images"
+    root = lay_out(
+        {f"{folder}/results.csv": table("1.jpg")}, f"{folder}/{folder}/1.jpg {folder}/{folder}/{folder}/1.jpg"
+    )
+    assert splits(root, root) == {f"{folder}/{folder}/1.jpg": None}
+
+
+def test_karpathy_restval_is_train(lay_out):
+    rows = [("train2014", "a.jpg", "train"), ("val2014", "b.jpg", "restval"), ("val2014", "c.jpg", "test")]
+    images = [{"filepath": f, "filename": n, "split": s, "sentences": [{"raw": "A dog"}]} for f, n, s in rows]
+    root = lay_out({"k/dataset_coco.json": json.dumps({"images": images})}, " ".join(f"p/{f}/{n}" for f, n, _ in rows))
+    expected = {"p/train2014/a.jpg": "train", "p/val2014/b.jpg": "train", "p/val2014/c.jpg": "test"}
+    assert splits(root / "k/dataset_coco.json", root, root / "p") == expected
+
+
+def test_hugging_face_folders(lay_out):
+    row = json.dumps({"file_name": "1.png", "text": "A dog"})
+    root = lay_out({"train/metadata.jsonl": row, "validation/metadata.jsonl": row}, "train/1.png validation/1.png")
+    assert splits(root, root) == {"train/1.png": "train", "validation/1.png": "val"}
+
+
+def test_text_files_beside_photos(lay_out, caplog):
+    root = lay_out({"a.txt": "One\n\nTwo\n", "in/b.PNG.txt": "Three", "notes.txt": "x"}, "a.jpg in/b.PNG c.jpg")
+    assert {e.id: e.captions for e in read_dataset(root).examples} == {"a.jpg": ("One", "Two"), "in/b.PNG": ("Three",)}
+    assert "no caption (1): c.jpg" in caplog.text
+
+
+def test_a_missing_photo_is_not_replaced_by_its_namesake_in_another_split(lay_out):
+    names = [f"{n}.jpg" for n in range(4)]
+    photos = [f"train/{name}" for name in names] + [f"val/{name}" for name in names[:3]]
+    root = lay_out({"val.csv": table(*names)}, " ".join(photos))
+    assert list(splits(root / "val.csv", root)) == [f"val/{name}" for name in names]
+
+
+def test_photos_spread_over_many_folders_are_found(lay_out):
+    photos = [f"images/kind{n}/{n}.jpg" for n in range(150)]
+    root = lay_out({"all.csv": table(*(Path(photo).name for photo in photos))}, " ".join(photos))
+    assert list(splits(root, root)) == photos
+
+
+def test_ambiguities_are_named(lay_out):
+    root = lay_out({"en.csv": table("1.jpg"), "fr.csv": "image,caption\n1.jpg,Un chien"}, "big/1.jpg small/1.jpg")
+    with pytest.raises(CaptkError, match=r"en\.csv, fr\.csv"):
+        read_dataset(root)
+    with pytest.raises(CaptkError, match=r"big or .*small.*--images"):
+        read_dataset(root / "en.csv")
+    assert splits(root / "en.csv", root, root / "small") == {"small/1.jpg": None}
+
+
+def test_a_photo_in_two_splits_is_never_trained_on(lay_out, caplog):
+    root = lay_out({"train.csv": table("a.jpg", "b.jpg"), "test.csv": table("./b.jpg")}, "a.jpg b.jpg")
+    assert splits(root, root) == {"a.jpg": "train", "b.jpg": "test"}
+    assert "two splits" in caplog.text
+
+
+def test_only_a_data_set_with_no_photo_at_all_is_refused(lay_out):
+    root = lay_out({"all.csv": table("a.jpg", "b.jpg")})
+    with pytest.raises(CaptkError, match="--images"):
+        read_dataset(root).require_photos()
+    lay_out({}, "b.jpg")
+    read_dataset(root).require_photos()
+
+
+def numbered(splits, folder="here"):
+    return Dataset(tuple(Example(f"{folder}/{n}", Path(folder, f"{n}.jpg"), ("x",), s) for n, s in enumerate(splits)))
+
+
+def names(division):
+    return [[example.photo.name for example in examples] for examples in division]
+
+
+@pytest.mark.parametrize(("photos", "held_out"), [(2, 1), (100, 5), (9000, 400)])
+def test_share_held_out(photos, held_out):
+    train, val = numbered([None] * photos).for_training(0)
+    assert (len(val), len(train), len({*train, *val})) == (held_out, photos - held_out, photos)
+
+
+def test_the_division_depends_on_the_seed_alone():
+    here, moved = numbered([None] * 100), Dataset(numbered([None] * 100, "there").examples[::-1])
+    assert names(here.for_training(1)) == names(moved.for_training(1))
+    assert set(here.for_training(1)[1]) != set(here.for_training(2)[1])
+
+
+def test_given_splits_are_honoured():
+    dataset = numbered(["train", "val", "test", None])
+    assert names(dataset.for_training(0)) == [["0.jpg"], ["1.jpg"]]
+    assert names([dataset.for_evaluation(None), dataset.for_evaluation("Dev")]) == [["2.jpg"], ["1.jpg"]]
+    assert len(dataset.for_evaluation("all")) == len(numbered([None] * 4).for_evaluation(None)) == 4
+    assert sorted(names(numbered(["train", "train", "test"]).for_training(0))) == [["0.jpg"], ["1.jpg"]]
+
+
+def test_splits_that_are_not_there():
+    with pytest.raises(CaptkError, match="too few photos"):
+        numbered(["test"] * 9).for_training(0)
+    with pytest.raises(CaptkError, match=r"no test split \(1 train, 1 val\)"):
+        numbered(["train", "val"]).for_evaluation(None)
+    with pytest.raises(UsageError, match="tset"):
+        numbered([None]).for_evaluation("tset")
+
+
+def test_the_flickr8k_sample_with_both_layouts(data):
+    examples = read_dataset(data / "flickr8k-sample").examples
+    assert Counter(example.split for example in examples) == {"train": 40, "val": 10, "test": 10, None: 1}
+    assert [example.photo.parent.name for example in examples if not example.photo.exists()] == ["images"]
+
+
+@pytest.mark.parametrize(
+    ("captions", "name", "photo"),
+    [("my_captions_v2/all.csv", "1.jpg", "images/1.jpg"), ("all.csv", "train/1.jpg", "test/1.jpg")],
+)
+def test_another_data_set_or_split_never_stands_in_for_missing_photos(lay_out, captions, name, photo):
+    root = lay_out({captions: table(name)}, photo)
+    with pytest.raises(CaptkError, match="none of the photos"):
+        read_dataset(root / captions).require_photos()
