@@ -1,10 +1,14 @@
 import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-import captk_engines  # noqa: F401  (turns telemetry off before a test imports a runtime)
+import captk
+from tests import shapes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -16,3 +20,65 @@ def data():
     if not os.environ.get("CAPTK_TEST_DATA"):
         pytest.skip("CAPTK_TEST_DATA is not set")
     return Path(os.environ["CAPTK_TEST_DATA"])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def workspace(tmp_path_factory):
+    """Holds the tiny model and a cache of the tests' own. CAPTK_TEST_KEEP names a folder that keeps both between runs."""
+    folder = Path(os.environ.get("CAPTK_TEST_KEEP") or tmp_path_factory.mktemp("workspace"))
+    folder.mkdir(exist_ok=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CAPTK_CACHE", str(folder / "cache"))
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def dataset(workspace):
+    """COCO JSON for 64 drawn photos, which lie beside it as `images/COLOUR-GROUND-N.png`."""
+    path = workspace / "shapes" / "captions.json"
+    return path if path.exists() else shapes.write_dataset(path.parent)
+
+
+@pytest.fixture(scope="session")
+def photos(dataset):
+    return sorted((dataset.parent / "images").iterdir())
+
+
+@pytest.fixture(scope="session")
+def encoders(workspace):
+    """Two tiny encoders of different kinds and sizes."""
+    return [
+        shapes.write_encoder(workspace, "test_vit", 64, img_size=64),
+        shapes.write_encoder(workspace, "test_convnext", 96),
+    ]
+
+
+@pytest.fixture(scope="session")
+def checkpoint(workspace, dataset, encoders):
+    """The folder of a small `attend` model that has learnt to name both colours of a drawn photo."""
+    if not (workspace / "checkpoint" / "checkpoint.json").exists():
+        captk.train(dataset, workspace / "checkpoint", shapes.tiny_recipe(encoders))
+    return workspace / "checkpoint"
+
+
+@pytest.fixture(scope="session")
+def bundle(workspace, checkpoint):
+    """The folder of that model's bundle, as exported. Tests only read it."""
+    folder = workspace / "bundle"
+    return folder if folder.exists() else captk.export(checkpoint, folder).folder
+
+
+@pytest.fixture
+def bundle_copy(bundle, tmp_path):
+    return shutil.copytree(bundle, tmp_path / "bundle")
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs `captk ARGUMENTS...` as a process of its own."""
+
+    def run(*arguments, **options):
+        command = [sys.executable, "-m", "captk", *map(str, arguments)]
+        return subprocess.run(command, **{"capture_output": True, "encoding": "utf-8"} | options)
+
+    return run

@@ -7,8 +7,15 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
+import msgspec
 from platformdirs import user_cache_path
+
+from captk_engines.errors import CaptkError
+from captk_engines.progress import log
+
+T = TypeVar("T")
 
 
 def cache_dir(*parts: str) -> Path:
@@ -54,6 +61,43 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def write_whole(target: Path, content: bytes) -> None:
+def write_whole(target: Path, content: bytes | memoryview) -> None:
     with staged(target) as draft:
         draft.write_bytes(content)
+
+
+def write_json(target: Path, value: object) -> None:
+    write_whole(target, msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n")
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def read_versioned(path: Path, kind: type[T], newest: int, way_out: str) -> T:
+    """One of captk's own JSON files. Its `format` is read first, so that a newer file is not called damaged."""
+    try:
+        content = path.read_bytes().decode("utf-8-sig")
+        version = msgspec.json.decode(content, type=_Versioned).format
+        if version > newest:
+            raise CaptkError(f"{path} has format {version}, and this captk reads up to {newest}; upgrade captk")
+        return msgspec.json.decode(content, type=kind)
+    except (ValueError, msgspec.DecodeError) as error:
+        raise CaptkError(f"{path} is damaged ({error}); {way_out}") from error
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold a lock that the system releases if this process dies, waiting for any other holder."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(path)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        log.info(f"waiting for another captk process, which holds {path}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,1 +1,37 @@
-import captk_engines  # noqa
+"""captk: image captioning from training to a small GPU or a CPU.
+
+>>> import captk
+>>> captk.Captioner.load().caption("photo.jpg").text
+"""
+
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from captk_engines.errors import CaptkError, UsageError
+
+if TYPE_CHECKING:
+    from captk.captioner import Captioner as Captioner
+    from captk.evaluation import evaluate as evaluate
+    from captk.exporting import export as export
+    from captk.recipe import load_recipe as load_recipe
+    from captk.training.run import train as train
+    from captk_engines.decode import Caption as Caption
+    from captk_engines.images import PhotoError as PhotoError
+
+# Each name is imported when first used, so that `import captk` is instant and captioning never loads PyTorch.
+_HOMES = {
+    "Caption": "captk_engines.decode",
+    "Captioner": "captk.captioner",
+    "PhotoError": "captk_engines.images",
+    "evaluate": "captk.evaluation",
+    "export": "captk.exporting",
+    "load_recipe": "captk.recipe",
+    "train": "captk.training.run",
+}
+__all__ = ["CaptkError", "UsageError", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'captk' has no attribute {name!r}")
+    return resolve_name(f"{_HOMES[name]}:{name}")

@@ -1,0 +1,1 @@
+"""Back ends: one small interface (`base`), and one module for each runtime."""

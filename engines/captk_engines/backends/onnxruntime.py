@@ -1,0 +1,77 @@
+"""ONNX Runtime on the CPU."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from captk_engines.backends.base import Backend, Beams, Unavailable
+from captk_engines.bundle import Bundle
+from captk_engines.images import Pixels
+from captk_engines.machine import cpu_identity, cpu_threads
+from captk_engines.manifest import STATE, Variant
+
+
+def import_runtime() -> Any:
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise Unavailable("ONNX Runtime is not installed; pip install onnxruntime") from error
+    return onnxruntime
+
+
+def cpu_session(graph: Path | bytes, optimise: bool = True) -> Any:
+    ort = import_runtime()
+    options = ort.SessionOptions()
+    options.log_severity_level = 4  # Failures are raised as well.
+    options.intra_op_num_threads = cpu_threads()
+    # The two graphs take turns, and one's idle threads would spin on the cores that the other needs.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if not optimise:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+class OnnxRuntime(Backend):
+    name = "onnxruntime"
+
+    def __init__(self, bundle: Bundle, variant: Variant) -> None:
+        super().__init__(bundle, variant)
+        self._encoder = self._session(bundle.file(variant.encoder))
+        self._step = self._session(bundle.file(variant.step))
+        self._outputs = [spec.name for spec in self.tensors.step_outputs]
+        self._feed: dict[str, NDArray[Any]] = {}
+
+    def _session(self, graph: Path) -> Any:
+        return cpu_session(graph)
+
+    @property
+    def runtime(self) -> str:
+        return f"ONNX Runtime {import_runtime().__version__} on {cpu_identity()}"
+
+    def encode(self, pixels: Sequence[Pixels]) -> None:
+        names = [spec.name for spec in self.tensors.memory]
+        inputs = {spec.name: array for spec, array in zip(self.tensors.pixels, pixels, strict=True)}
+        self._feed.update(zip(names, self._encoder.run(names, inputs), strict=True))
+        self._batch = len(pixels[0])
+
+    def memory(self) -> list[NDArray[np.float32]]:
+        return [self._feed[spec.name].copy() for spec in self.tensors.memory]
+
+    def begin(self, beam: int, banned: NDArray[np.float32], limits: NDArray[np.int32]) -> None:
+        self._feed.update(
+            {spec.name: np.zeros(spec.sized(self._batch, beam), spec.dtype) for spec in self.tensors.state}
+        )
+        self._feed.update(banned=banned, limits=limits)
+
+    def step(self) -> None:
+        *state, self._done = self._step.run(self._outputs, self._feed)
+        self._feed.update(zip(STATE, state, strict=True))
+
+    def done(self) -> bool:
+        return bool(self._done.all())
+
+    def beams(self) -> Beams:
+        return Beams(self._feed["tokens"], self._feed["scores"])

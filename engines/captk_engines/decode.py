@@ -1,0 +1,81 @@
+"""The decode loop: the same few calls on every back end. The search itself is inside the step graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from captk_engines.backends.base import Backend, Beams
+from captk_engines.bundle import Bundle
+from captk_engines.errors import UsageError
+from captk_engines.images import Pixels
+from captk_engines.manifest import Variant
+from captk_engines.search_options import IMPOSSIBLE, SearchOptions
+
+
+@dataclass(frozen=True)
+class Caption:
+    text: str
+    score: float  # The sum of its words' log-probabilities.
+    alternatives: tuple["Caption", ...] = ()  # The next best, when n_best is above 1.
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Runner:
+    """A bundle's variant, loaded on a back end. One thread uses it at a time."""
+
+    bundle: Bundle
+    variant: Variant
+    backend: Backend
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        return {word: index for index, word in enumerate(self.bundle.words)}
+
+    def caption(self, photos: Sequence[Sequence[Pixels]], options: SearchOptions) -> list[Caption]:
+        """Caption any number of photos, each as `load_pixels` returns it, in batches that the back end takes."""
+        captions = []
+        for start in range(0, len(photos), self.backend.max_batch):
+            self.encode(photos[start : start + self.backend.max_batch])
+            captions += self.read(self.search(options), options.n_best)
+        return captions
+
+    def encode(self, photos: Sequence[Sequence[Pixels]]) -> None:
+        self.backend.encode([np.stack(same_size) for same_size in zip(*photos, strict=True)])
+
+    def features(self) -> np.ndarray:
+        """The memory of the photos last encoded, as one row a photo."""
+        return np.concatenate([tensor.reshape(len(tensor), -1) for tensor in self.backend.memory()], 1)
+
+    def search(self, options: SearchOptions, steps: int | None = None) -> Beams:
+        """Step until the photos last encoded are done, or `steps` times at most."""
+        backend = self.backend
+        if options.beam > backend.max_beam:
+            raise UsageError(
+                f"these engines take a beam of {backend.max_beam} at most; "
+                f"rebuild them with captk build-engine --max-beam {options.beam}"
+            )
+        limits = options.limits(self.bundle.manifest.max_length)
+        backend.begin(options.beam, options.ban_mask(self._ids), limits)
+        for count in range(1, (steps or int(limits[1])) + 1):
+            backend.step()
+            if count % backend.steps_between_checks == 0 and backend.done():
+                break
+        return backend.beams()
+
+    def text(self, tokens: Sequence[int]) -> str:
+        return " ".join(self.bundle.words[token] for token in tokens if token)
+
+    def read(self, beams: Beams, n_best: int) -> list[Caption]:
+        captions = []
+        for tokens, scores in zip(beams.tokens[:, :n_best].tolist(), beams.scores[:, :n_best].tolist(), strict=True):
+            texts = [self.text(row) for row in tokens]
+            if not texts[0]:
+                raise UsageError("every word that could begin a caption is banned; ban fewer words")
+            others = [Caption(*beam) for beam in zip(texts[1:], scores[1:], strict=True) if beam[1] > IMPOSSIBLE / 2]
+            captions.append(Caption(texts[0], scores[0], tuple(others)))
+        return captions

@@ -1,0 +1,156 @@
+"""`manifest.json`: what a bundle holds. docs/bundle.md describes the format."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+FORMAT = 1
+FP32 = "fp32"
+STATE = ("state", "tokens", "scores", "ended")  # The step graph returns each as next_NAME, then `done`.
+CONTROLS = ("banned", "limits")
+
+Precision = Literal["fp32", "bf16", "fp16", "int8"]
+Target = Literal["any", "cpu", "gpu"]
+Extent = Annotated[int, Meta(ge=1, le=1 << 24)]
+FileName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]*\Z")]  # No name may lead out of the bundle.
+
+
+class TensorSpec(msgspec.Struct, frozen=True):
+    name: str
+    dtype: Literal["uint8", "int32", "float32"]
+    shape: tuple[Extent | Literal["batch", "beam"], ...]
+
+    def sized(self, batch: int, beam: int = 1) -> tuple[int, ...]:
+        return tuple(batch if n == "batch" else beam if n == "beam" else int(n) for n in self.shape)
+
+
+class Tensors(msgspec.Struct, frozen=True):
+    """The graphs' inputs and outputs, which are the same in every variant."""
+
+    pixels: tuple[TensorSpec, ...]  # Into the encoder.
+    memory: tuple[TensorSpec, ...]  # Out of the encoder, and into every step.
+    state: tuple[TensorSpec, ...]  # In the order of STATE. Zeros at the first step.
+    controls: tuple[TensorSpec, ...]  # In the order of CONTROLS.
+
+    @property
+    def step_inputs(self) -> tuple[TensorSpec, ...]:
+        return (*self.state, *self.controls, *self.memory)
+
+    @property
+    def step_outputs(self) -> tuple[TensorSpec, ...]:
+        following = (TensorSpec(f"next_{spec.name}", spec.dtype, spec.shape) for spec in self.state)
+        return (*following, TensorSpec("done", "int32", ("batch",)))
+
+
+class FileEntry(msgspec.Struct, frozen=True):
+    size: int
+    sha256: str
+
+
+class Probe(msgspec.Struct, frozen=True):
+    """Sample photos that a variant must encode and search as it did when it was made."""
+
+    photos: Extent
+    pixels: tuple[FileName, ...]  # For each of the encoder's inputs, raw uint8 (photos, size, size, 3).
+    beam: Extent
+    steps: Extent
+
+
+class Expected(msgspec.Struct, frozen=True):
+    """A variant's own results for the probe."""
+
+    features: FileName  # Raw little-endian float32: for each photo, its memory tensors one after the other.
+    scores: tuple[float, ...]  # For each photo, the best beam's after the probe's steps.
+    feature_tolerance: float  # On |found - expected| / |expected|, with Euclidean norms, for each photo.
+    score_tolerance: float  # On the absolute difference.
+
+
+class Check(msgspec.Struct, frozen=True, kw_only=True):
+    """How a variant compared with FP32 on one back end."""
+
+    backend: str
+    passed: bool
+    photos: int
+    similarity: float  # The mean cosine of the features.
+    equal: float  # The share of captions that are word for word the same.
+    cider_change: float | None = None  # On pycocoevalcap's scale, where references were given.
+
+
+class Variant(msgspec.Struct, frozen=True, kw_only=True):
+    """A precision for a target. `bf16` names the FP32 graphs, which the runtime then computes in BF16."""
+
+    name: str
+    precision: Precision
+    target: Target
+    encoder: FileName
+    step: FileName
+    expected: Expected
+    checks: tuple[Check, ...] = ()
+
+    def trusted(self, backend: str) -> bool:
+        """Whether `auto` may take it: by the verdict on this back end or, without one, by all the others."""
+        checks = [check for check in self.checks if check.backend == backend] or self.checks
+        return bool(checks) and all(check.passed for check in checks)
+
+
+class Engine(msgspec.Struct, frozen=True, kw_only=True):
+    """The pair of TensorRT engines built from a variant's graphs."""
+
+    variant: str
+    flavour: Literal["tensorrt", "tensorrt-rtx"]
+    release: str
+    capability: int  # 75 for sm_75.
+    encoder: FileName
+    step: FileName
+    encoder_graph: str  # The SHA-256 of the ONNX file that it was built from, as is step_graph.
+    step_graph: str
+    max_batch: Extent
+    max_beam: Extent
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    description: str
+    checkpoint: str | None  # A shipped model's name, or a folder. None for random weights.
+    weights_sha256: str | None  # Of the checkpoint's decoder.
+    resize_filter: Literal["bicubic"]
+    vocabulary: FileName  # UTF-8, a word a line, in the order of their ids. Id 0 is no word.
+    tensors: Tensors
+    probe: Probe
+    variants: tuple[Variant, ...]
+    engines: tuple[Engine, ...] = ()
+    calibration: FileName | None = None  # What is needed to make further variants. Running one does not read it.
+    files: dict[FileName, FileEntry]
+
+    def __post_init__(self) -> None:
+        tensors = self.tensors
+        if tuple(spec.name for spec in (*tensors.state, *tensors.controls)) != (*STATE, *CONTROLS):
+            raise ValueError("the step graph's tensors are not the expected ones")
+        if not tensors.pixels or any(spec.shape[2:] != (*spec.shape[1:2], 3) for spec in tensors.pixels):
+            raise ValueError("the encoder's inputs are not square RGB")
+        if len(self.probe.pixels) != len(tensors.pixels) or self.variant(FP32) is None:
+            raise ValueError("the probe or the FP32 variant is incomplete")
+        if unlisted := self.named_files() - self.files.keys():
+            raise ValueError(f"{min(unlisted)} is not among its files")
+
+    def named_files(self) -> set[str]:
+        pairs: list[Variant | Engine] = [*self.variants, *self.engines]
+        graphs = {name for pair in pairs for name in (pair.encoder, pair.step)}
+        features = {variant.expected.features for variant in self.variants}
+        return {self.vocabulary, *self.probe.pixels, *graphs, *features, *filter(None, [self.calibration])}
+
+    def variant(self, name: str) -> Variant | None:
+        return next((variant for variant in self.variants if variant.name == name), None)
+
+    @property
+    def fp32(self) -> Variant:
+        return next(variant for variant in self.variants if variant.name == FP32)
+
+    @property
+    def sizes(self) -> list[int]:
+        return [spec.sized(1)[1] for spec in self.tensors.pixels]
+
+    @property
+    def max_length(self) -> int:
+        return self.tensors.state[STATE.index("tokens")].sized(1)[-1]

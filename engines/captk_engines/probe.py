@@ -1,0 +1,64 @@
+"""The probe: before a variant first runs on a machine and back end, it must reproduce its own stored results."""
+
+import hashlib
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from captk_engines.backends.base import Unavailable
+from captk_engines.bundle import MANIFEST, Bundle, DamagedBundle
+from captk_engines.decode import Runner
+from captk_engines.images import Pixels
+from captk_engines.search_options import SearchOptions
+from captk_engines.storage import cache_dir
+
+
+def probe_photos(bundle: Bundle) -> list[Sequence[Pixels]]:
+    probe = bundle.manifest.probe
+    named = zip(probe.pixels, bundle.manifest.tensors.pixels, strict=True)
+    return list(zip(*(_read(bundle, name, "u1", spec.sized(probe.photos)) for name, spec in named), strict=True))
+
+
+def measure(runner: Runner, photos: Sequence[Sequence[Pixels]]) -> tuple[np.ndarray, np.ndarray]:
+    """The features (photos, values) and best scores (photos,) of one batch."""
+    probe = runner.bundle.manifest.probe
+    runner.encode(photos)
+    features = runner.features()
+    return features, runner.search(SearchOptions(beam=probe.beam, n_best=probe.beam), probe.steps).scores[:, 0]
+
+
+def run_probe(runner: Runner) -> None:
+    """Raise `Unavailable` unless the results are within tolerance, both alone and in a batch."""
+    expected, photos = runner.variant.expected, probe_photos(runner.bundle)
+    features = _read(runner.bundle, expected.features, "<f4", (len(expected.scores), -1))
+    for count in sorted({1, min(len(photos), runner.backend.max_batch)}):
+        found, scores = measure(runner, photos[:count])
+        with np.errstate(all="ignore"):
+            drift = (np.linalg.norm(found - features[:count], axis=1) / np.linalg.norm(features[:count], axis=1)).max()
+            gap = np.abs(scores - expected.scores[:count]).max()
+        if not (drift <= expected.feature_tolerance and gap <= expected.score_tolerance):  # NaN fails too.
+            raise Unavailable(
+                f"{runner.variant.name} on {runner.backend.name} failed its probe at batch {count} (features off by "
+                f"{drift:.2%} and scores by {gap:.3f}, where {expected.feature_tolerance:.2%} and "
+                f"{expected.score_tolerance} are allowed); use another --backend or --precision"
+            )
+
+
+def ensure_probed(runner: Runner) -> None:
+    """Run the probe unless the user's cache records that these files passed it on this runtime and device."""
+    manifest, backend = runner.bundle.manifest, runner.backend
+    variant = msgspec.structs.replace(runner.variant, checks=())
+    identity = [backend.name, backend.runtime, variant, manifest.tensors, manifest.probe, manifest.engines]
+    digests = [runner.bundle.digest(name) for name in (variant.encoder, variant.step)]
+    verdict = cache_dir("probes") / hashlib.sha256(msgspec.json.encode([identity, digests])).hexdigest()[:32]
+    if not verdict.exists():
+        run_probe(runner)
+        verdict.touch()
+
+
+def _read(bundle: Bundle, name: str, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        return np.fromfile(bundle.file(name), dtype).reshape(shape)
+    except ValueError as error:
+        raise DamagedBundle(f"{bundle.folder / MANIFEST} does not fit {name}; copy the bundle again") from error

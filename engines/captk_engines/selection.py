@@ -1,0 +1,118 @@
+"""Choosing a back end and a precision: the fastest that is trusted and passes its probe, or the one asked for."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import get_args
+
+from captk_engines.backends.base import Backend, Unavailable
+from captk_engines.bundle import Bundle
+from captk_engines.decode import Runner
+from captk_engines.errors import CaptkError, UsageError, first_line
+from captk_engines.manifest import Precision, Variant
+from captk_engines.probe import ensure_probed
+
+AUTO = "auto"
+_HOW_TO_GET = {"int8": "captk calibrate PHOTOS", "fp16": "captk build-engine --fp16", "bf16": "captk export"}
+
+
+@dataclass(frozen=True)
+class Route:
+    """A back end with a variant that it runs."""
+
+    backend: str
+    variant: str
+    factory: str  # "module:name" of what makes the Backend from a bundle and a variant. Imported only when tried.
+    automatic: bool = True  # Whether `--backend auto` may take it.
+
+    @property
+    def precision(self) -> str:
+        return self.variant.partition("-")[0]
+
+    def __str__(self) -> str:
+        return f"{self.backend} {self.variant}"
+
+
+_OPENVINO = "captk_engines.backends.openvino:OpenVino"
+_ONNXRUNTIME = "captk_engines.backends.onnxruntime:OnnxRuntime"
+
+# Each list is fastest first.
+GPU_ROUTES: tuple[Route, ...] = ()
+CPU_ROUTES = (
+    Route("openvino", "int8-cpu", _OPENVINO),
+    Route("openvino", "bf16", _OPENVINO),
+    Route("onnxruntime", "int8-cpu", _ONNXRUNTIME),
+    Route("openvino", "fp32", _OPENVINO),
+    Route("onnxruntime", "fp32", _ONNXRUNTIME),
+)
+ROUTES = (*GPU_ROUTES, *CPU_ROUTES)
+
+
+def open_route(bundle: Bundle, route: Route, probe: bool = True) -> Runner:
+    """Load one route and probe it, or raise `Unavailable` with the reason."""
+    variant = bundle.manifest.variant(route.variant)
+    if variant is None:
+        raise Unavailable(f"{bundle.folder} has no {route.variant} variant; run {_HOW_TO_GET[route.precision]}")
+    factory: Callable[[Bundle, Variant], Backend] = resolve_name(route.factory)
+    runner = None
+    try:
+        runner = Runner(bundle, variant, factory(bundle, variant))
+        if probe:
+            ensure_probed(runner)
+        return runner
+    except Exception as error:  # Each runtime has its own types, some straight from Exception.
+        if runner:
+            runner.backend.close()
+        if isinstance(error, CaptkError | OSError):
+            raise
+        raise Unavailable(f"{route} cannot run {bundle.folder} ({first_line(error)}); try another --backend") from error
+
+
+def matching(routes: Sequence[Route], backend: str, precision: str) -> list[Route]:
+    names = [AUTO, *dict.fromkeys(route.backend for route in routes)]
+    if backend not in names:
+        raise UsageError(f"unknown back end {backend}; use one of {', '.join(names)}")
+    if precision not in (AUTO, *get_args(Precision)):
+        raise UsageError(f"unknown precision {precision}; use one of {', '.join((AUTO, *get_args(Precision)))}")
+    named = [route for route in routes if route.backend == backend or (backend == AUTO and route.automatic)]
+    found = [route for route in named if precision in (AUTO, route.precision)]
+    if not found:
+        offered = ", ".join(dict.fromkeys(route.precision for route in named))
+        raise UsageError(f"back end {backend} does not run {precision}; it runs {offered}")
+    return found
+
+
+def select(
+    bundle: Bundle, backend: str = AUTO, precision: str = AUTO, routes: Sequence[Route] = ROUTES
+) -> tuple[Runner, list[str]]:
+    """The first route that fits and works, and why each faster one was passed over."""
+    passed_over: list[tuple[Route, str]] = []
+    for route in matching(routes, backend, precision):
+        try:
+            if precision == AUTO:
+                require_trust(bundle, route)
+            return open_route(bundle, route), [f"{other}: {reason}" for other, reason in passed_over]
+        except Unavailable as error:
+            passed_over.append((route, str(error)))
+    raise Unavailable(passed_over[-1][1])
+
+
+def require_trust(bundle: Bundle, route: Route) -> None:
+    variant = bundle.manifest.variant(route.variant)
+    if variant and not variant.trusted(route.backend):
+        verdict = "failed its comparison" if variant.checks else "was never compared"
+        raise Unavailable(f"{variant.name} {verdict} with FP32; see captk verify, or ask for its --precision")
+
+
+def runnable(bundle: Bundle, routes: Sequence[Route] = ROUTES) -> Iterator[tuple[Route, Runner | Unavailable]]:
+    """Each route, loaded and probed or with the reason why not. A runner is closed when the next is asked for."""
+    for route in routes:
+        try:
+            runner = open_route(bundle, route)
+        except Unavailable as error:
+            yield route, error
+            continue
+        try:
+            yield route, runner
+        finally:
+            runner.backend.close()

@@ -1,0 +1,138 @@
+"""Writing a bundle's FP32 core: both graphs, the vocabulary and the probe, checked against PyTorch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import onnx_ir as ir
+import torch
+from torch import Tensor, nn
+
+from captk_engines.backends.base import Unavailable
+from captk_engines.backends.onnxruntime import OnnxRuntime
+from captk_engines.bundle import MANIFEST, Bundle, BundleEdit
+from captk_engines.decode import Runner
+from captk_engines.errors import CaptkError
+from captk_engines.images import Photo, Pixels, load_pixels
+from captk_engines.manifest import (
+    CONTROLS,
+    FP32,
+    STATE,
+    Check,
+    Expected,
+    FileEntry,
+    Manifest,
+    Probe,
+    Tensors,
+    TensorSpec,
+    Variant,
+)
+from captk_engines.probe import run_probe
+from captk_engines.search_options import SearchOptions
+from captk_engines.storage import sha256_of, write_json
+from captk_export.graphs import trace
+
+_PROBE_BEAM, _PROBE_STEPS = 3, 4  # Few steps, since rounding may send a longer search another way.
+_FEATURE_TOLERANCE, _SCORE_TOLERANCE = 2e-3, 0.02
+_PROTOBUF_LIMIT = 2**31 - 2**24
+
+
+@dataclass(frozen=True)
+class Exportable:
+    encoder: nn.Module  # (pixels for each size) -> memory
+    step: nn.Module  # (*state, banned, limits, *memory) -> (*state, done)
+    sizes: Sequence[int]
+    memory_names: Sequence[str]
+    state: Sequence[Tensor]  # Zeros, for one photo and a beam of one.
+    words: Sequence[str]
+    description: str
+    checkpoint: str | None
+    weights_sha256: str | None
+
+
+def write_bundle(model: Exportable, folder: Path, samples: Sequence[Photo]) -> Bundle:
+    """Make the new folder `folder`. The probe's expected values are PyTorch's, and the graphs must reproduce them."""
+    if sum(weight.nbytes for weight in model.encoder.parameters()) > _PROTOBUF_LIMIT:
+        raise CaptkError("these encoders weigh over 2 GB, the most that an ONNX file holds; fuse fewer or smaller ones")
+    photos = [load_pixels(sample, model.sizes) for sample in samples]
+    pixels = [np.stack(same_size) for same_size in zip(*photos, strict=True)]
+    with torch.no_grad():
+        memory = model.encoder(*map(torch.from_numpy, pixels))
+    tensors = _describe(model, memory)
+
+    folder.mkdir()
+    (folder / "vocabulary.txt").write_bytes("".join(f"{word}\n" for word in model.words).encode())
+    for spec, array in zip(tensors.pixels, pixels, strict=True):
+        array.tofile(folder / f"probe-{spec.name}.u8")
+    torch.cat([tensor.flatten(1) for tensor in memory], 1).numpy().astype("<f4").tofile(folder / "probe-fp32.f32")
+    ir.save(trace(model.encoder, tensors.pixels, tensors.memory), folder / "encoder.onnx")
+    ir.save(trace(model.step, tensors.step_inputs, tensors.step_outputs), folder / "step.onnx")
+
+    scores = _search(model, memory, _PROBE_STEPS)[2][:, 0].tolist()
+    expected = Expected("probe-fp32.f32", tuple(scores), _FEATURE_TOLERANCE, _SCORE_TOLERANCE)
+    variant = Variant(
+        name=FP32, precision="fp32", target="any", encoder="encoder.onnx", step="step.onnx", expected=expected
+    )
+    manifest = Manifest(
+        description=model.description,
+        checkpoint=model.checkpoint,
+        weights_sha256=model.weights_sha256,
+        resize_filter="bicubic",
+        vocabulary="vocabulary.txt",
+        tensors=tensors,
+        probe=Probe(len(photos), tuple(f"probe-{spec.name}.u8" for spec in tensors.pixels), _PROBE_BEAM, _PROBE_STEPS),
+        variants=(variant,),
+        files={path.name: FileEntry(path.stat().st_size, sha256_of(path)) for path in sorted(folder.iterdir())},
+    )
+    edit = BundleEdit(Bundle(folder, manifest))
+    check = _compare(model, Runner(edit.bundle, variant, OnnxRuntime(edit.bundle, variant)), photos, memory)
+    edit.put_variant(msgspec.structs.replace(variant, checks=(check,)))
+    write_json(folder / MANIFEST, edit.bundle.manifest)
+    return edit.bundle
+
+
+def _describe(model: Exportable, memory: Sequence[Tensor]) -> Tensors:
+    def spec(name: str, tensor: Tensor, *dynamic: Any) -> TensorSpec:
+        dtype: Any = str(tensor.dtype).removeprefix("torch.")
+        return TensorSpec(name, dtype, (*dynamic, *tensor.shape[len(dynamic) :]))
+
+    return Tensors(
+        pixels=tuple(TensorSpec(f"pixels_{size}", "uint8", ("batch", size, size, 3)) for size in model.sizes),
+        memory=tuple(spec(name, tensor, "batch") for name, tensor in zip(model.memory_names, memory, strict=True)),
+        state=tuple(spec(name, tensor, "batch", "beam") for name, tensor in zip(STATE, model.state, strict=True)),
+        controls=(TensorSpec(CONTROLS[0], "float32", (len(model.words),)), TensorSpec(CONTROLS[1], "int32", (3,))),
+    )
+
+
+@torch.no_grad()
+def _search(model: Exportable, memory: Sequence[Tensor], steps: int) -> Sequence[Tensor]:
+    """PyTorch's state after `steps` steps at the probe's beam."""
+    state = [tensor.new_zeros(len(memory[0]), _PROBE_BEAM, *tensor.shape[2:]) for tensor in model.state]
+    limits = torch.from_numpy(SearchOptions(_PROBE_BEAM, _PROBE_BEAM).limits(state[1].shape[-1]))
+    for _ in range(steps):
+        *state, _ = model.step(*state, torch.zeros(len(model.words)), limits, *memory)
+    return state
+
+
+def _compare(model: Exportable, runner: Runner, photos: Sequence[Sequence[Pixels]], memory: Sequence[Tensor]) -> Check:
+    """The probe, then whole searches. Words may differ only where two captions score the same, within rounding."""
+    try:
+        run_probe(runner)
+    except Unavailable as error:
+        raise CaptkError(f"the exported graphs disagree with PyTorch, so no bundle was written: {error}") from error
+    runner.encode(photos)
+    beams = runner.search(SearchOptions(_PROBE_BEAM, _PROBE_BEAM))
+    _, tokens, scores, _ = _search(model, memory, runner.bundle.manifest.max_length)
+    if not np.allclose(beams.scores[:, 0], scores[:, 0], rtol=0, atol=_SCORE_TOLERANCE):
+        raise CaptkError("the exported step graph finds other captions than PyTorch, so no bundle was written")
+    features = torch.cat([tensor.flatten(1) for tensor in memory], 1)
+    return Check(
+        backend=runner.backend.name,
+        passed=True,
+        photos=len(photos),
+        similarity=float(torch.cosine_similarity(features, torch.from_numpy(runner.features())).mean()),
+        equal=float((beams.tokens[:, 0] == tokens[:, 0].numpy()).all(1).mean()),
+    )

@@ -1,0 +1,48 @@
+"""Checkpoints: a folder with `checkpoint.json` and `decoder.safetensors`. This module reads them without PyTorch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from captk.models.vocabulary import Vocabulary
+from captk.recipe import Recipe
+from captk_engines.errors import CaptkError
+from captk_engines.storage import read_versioned
+
+FORMAT = 1
+RECORD = "checkpoint.json"
+WEIGHTS = "decoder.safetensors"
+
+
+class Epoch(msgspec.Struct, frozen=True):
+    stage: str  # "likelihood" or "self-critical"
+    loss: float
+    cider: float  # On the held-out photos, beam 3, as is bleu4.
+    bleu4: float
+    seconds: float  # Of training until the epoch's end, without the features.
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    recipe: Recipe
+    fingerprints: tuple[str, ...]  # Of the recipe's encoders.
+    vector_width: int
+    weights_sha256: str
+    photos: int
+    held_out: int
+    epochs: tuple[Epoch, ...]
+    best_epoch: int  # Counted from 1. The weights are this epoch's.
+    vocabulary: Vocabulary
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    record: Record
+
+    @classmethod
+    def open(cls, folder: Path) -> "Checkpoint":
+        if not (folder / RECORD).is_file():
+            raise CaptkError(f"{folder} is not a checkpoint: it has no {RECORD}; make one with captk train")
+        return cls(folder, read_versioned(folder / RECORD, Record, FORMAT, "copy the checkpoint again"))

@@ -1,0 +1,105 @@
+"""`export`: from a checkpoint to a bundle that appears whole or not at all."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from captk.checkpoint import Checkpoint
+from captk.locate import CALIBRATION, SAMPLES, Model, cached_bundle_folder, checkpoint_name, find_checkpoint, is_bundle
+from captk_engines.bundle import MANIFEST, Bundle
+from captk_engines.errors import CaptkError
+from captk_engines.progress import log
+from captk_engines.storage import cache_dir, locked, remove_drafts, staged
+
+if TYPE_CHECKING:
+    from captk.models.model import CaptionModel
+
+
+def export(model: Model = None, out: str | Path | None = None, overwrite: bool = False) -> Bundle:
+    """Export to the folder `out`, or to the user's cache. A whole bundle of the same checkpoint is left as it is."""
+    checkpoint = find_checkpoint(model)
+    folder = Path(out).resolve() if out else cached_bundle_folder(checkpoint)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with locked(_lock_of(folder)):
+        if overwrite or not _is_current(folder, checkpoint):
+            if out:
+                _require_free(folder, checkpoint, overwrite)
+            _write(checkpoint, folder)
+    return Bundle.open(folder)
+
+
+def export_once(checkpoint: Checkpoint, folder: Path) -> None:
+    """Export to the cache unless another process, which this one then waits for, is doing so."""
+    with locked(_lock_of(folder)):
+        if not is_bundle(folder):
+            log.info(f"preparing {checkpoint_name(checkpoint)} for this machine; only the first run does this")
+            _write(checkpoint, folder)
+
+
+def write_model(model: "CaptionModel", folder: Path, checkpoint: Checkpoint | None = None) -> Bundle:
+    """Write a model's FP32 bundle into the new folder `folder`. Without a checkpoint, its weights count as random."""
+    from captk_export.writer import Exportable, write_bundle
+
+    recipe = model.recipe
+    parts = f"{' + '.join(recipe.encoders)}, {recipe.embedding} vectors, {recipe.decoder} decoder"
+    exportable = Exportable(
+        encoder=model.encoder,
+        step=model.step,
+        sizes=model.encoder.sizes,
+        memory_names=model.step.decoder.memory_names,
+        state=model.step.start(1, 1),
+        words=model.vocabulary.words,
+        description=parts if checkpoint else f"{parts} (random weights)",
+        checkpoint=checkpoint_name(checkpoint) if checkpoint else None,
+        weights_sha256=checkpoint.record.weights_sha256 if checkpoint else None,
+    )
+    return write_bundle(exportable, folder, SAMPLES)
+
+
+def _write(checkpoint: Checkpoint, folder: Path) -> None:
+    try:
+        from captk.models.model import CaptionModel
+        from captk_calibration.record import read_calibration
+        from captk_calibration.variants import add_variants
+    except ImportError as error:
+        raise CaptkError(
+            f"exporting needs {error.name}, which this lean install lacks; export on another machine and pass the "
+            "bundle as --model"
+        ) from error
+
+    remove_drafts(folder)
+    log.info("loading the encoders")
+    model = CaptionModel.load(checkpoint)
+    with staged(folder) as draft:
+        log.info("exporting to ONNX and checking against PyTorch")
+        write_model(model, draft, checkpoint)
+        del model
+        add_variants(draft, read_calibration(checkpoint.folder / CALIBRATION))
+
+
+def _lock_of(folder: Path) -> Path:
+    return cache_dir("locks") / hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]
+
+
+def _is_current(folder: Path, checkpoint: Checkpoint) -> bool:
+    try:
+        bundle = Bundle.open(folder)
+        for name in bundle.manifest.files:
+            bundle.file(name)
+    except CaptkError:
+        return False
+    return bundle.manifest.weights_sha256 == checkpoint.record.weights_sha256
+
+
+def _require_free(folder: Path, checkpoint: Checkpoint, overwrite: bool) -> None:
+    """Replacing a folder deletes what is in it, so it may hold nothing but a bundle's own files."""
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    if not is_bundle(folder):
+        raise CaptkError(f"{folder} exists and is not a bundle; choose a new or empty folder for --out")
+    manifest = Bundle.open(folder).manifest
+    if foreign := {path.name for path in folder.iterdir()} - {MANIFEST, ".lock", *manifest.files}:
+        raise CaptkError(f"{folder} holds {min(foreign)}, which is not part of its bundle; choose another --out")
+    if not overwrite and manifest.weights_sha256 != checkpoint.record.weights_sha256:
+        raise CaptkError(f"{folder} holds another model's bundle; choose another --out, or pass --overwrite")

@@ -1,0 +1,79 @@
+"""What a MODEL argument names: a shipped model, a checkpoint or a bundle."""
+
+import hashlib
+from pathlib import Path
+
+from captk.checkpoint import RECORD, Checkpoint
+from captk_engines.backends.base import Unavailable
+from captk_engines.bundle import MANIFEST, Bundle
+from captk_engines.errors import CaptkError
+from captk_engines.storage import cache_dir
+
+Model = str | Path | None
+
+SHIPPED = Path(__file__).parent / "shipped"
+SHIPPED_NAMES = ("default", "fast")
+SAMPLES = tuple(sorted((Path(__file__).parent / "samples").glob("*.jpg")))
+CALIBRATION = "calibration.json"
+_EXPORT_REVISION = 1  # Raise it when export changes, so that cached bundles are made again.
+
+
+def find_folder(model: Model) -> Path:
+    """A shipped model's name comes before a folder of the same name, which `./fast` or a Path still reaches."""
+    if model is None or model in SHIPPED_NAMES:
+        return SHIPPED / (model or SHIPPED_NAMES[0])
+    folder = Path(model)
+    if folder.name in (MANIFEST, RECORD) and folder.is_file():
+        return folder.parent
+    if not (folder / MANIFEST).is_file() and not (folder / RECORD).is_file():
+        cause = f"has neither {MANIFEST} nor {RECORD}" if folder.exists() else "does not exist"
+        raise CaptkError(f"model {model} {cause}; name {', '.join(SHIPPED_NAMES)}, a bundle or a checkpoint")
+    return folder
+
+
+def is_bundle(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file()
+
+
+def find_checkpoint(model: Model) -> Checkpoint:
+    folder = find_folder(model)
+    return checkpoint_of(Bundle.open(folder)) if is_bundle(folder) else Checkpoint.open(folder)
+
+
+def checkpoint_name(checkpoint: Checkpoint) -> str:
+    """How a manifest names its checkpoint."""
+    return checkpoint.folder.name if checkpoint.folder.parent == SHIPPED else str(checkpoint.folder.resolve())
+
+
+def checkpoint_of(bundle: Bundle) -> Checkpoint:
+    name = bundle.manifest.checkpoint
+    folder = SHIPPED / name if name in SHIPPED_NAMES else Path(name or "")
+    if name and (folder / RECORD).is_file():
+        checkpoint = Checkpoint.open(folder)
+        if checkpoint.record.weights_sha256 == bundle.manifest.weights_sha256:
+            return checkpoint
+    raise Unavailable(
+        f"PyTorch needs the checkpoint that {bundle.folder} came from ({name or 'none'}), which is missing or has "
+        "changed; name the checkpoint as the model"
+    )
+
+
+def cached_bundle_folder(checkpoint: Checkpoint) -> Path:
+    """Where the user's cache keeps this checkpoint's bundle, whether or not it has been made."""
+    identity = f"{_EXPORT_REVISION} {checkpoint_name(checkpoint)}".encode(errors="surrogateescape")
+    for name in (RECORD, CALIBRATION):
+        if (checkpoint.folder / name).exists():
+            identity += (checkpoint.folder / name).read_bytes()
+    return cache_dir("bundles") / f"{checkpoint.folder.resolve().name}-{hashlib.sha256(identity).hexdigest()[:12]}"
+
+
+def find_bundle(model: Model) -> Bundle:
+    """The model's bundle. A checkpoint's is exported into the user's cache the first time."""
+    folder = find_folder(model)
+    if not is_bundle(folder):
+        folder = cached_bundle_folder(Checkpoint.open(folder))
+        if not is_bundle(folder):
+            from captk.exporting import export_once
+
+            export_once(find_checkpoint(model), folder)
+    return Bundle.open(folder)

@@ -1,0 +1,1 @@
+"""The captioner as PyTorch modules: encoders, their fusion, decoders and the search step."""

@@ -1,0 +1,85 @@
+"""Recipes: small TOML files that name a model's parts and its training settings."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from captk_engines.errors import CaptkError, UsageError
+
+RECIPES = Path(__file__).parent / "recipes"
+Share = Annotated[float, Meta(ge=0, lt=1)]
+Rate = Annotated[float, Meta(gt=0, lt=1)]
+Count = Annotated[int, Meta(ge=0)]
+Positive = Annotated[int, Meta(ge=1)]
+
+
+class Recipe(msgspec.Struct, frozen=True, kw_only=True):
+    """`recipes/quick.toml` explains each setting."""
+
+    encoders: Annotated[tuple[str, ...], Meta(min_length=1)]
+    grey: bool
+    embedding: str
+    embedding_width: Annotated[int, Meta(ge=0, le=4096)]
+    tune_embedding: bool
+    min_count: Positive
+    decoder: Literal["merge", "attend"]
+    width: Annotated[int, Meta(ge=64, le=4096, multiple_of=64)]
+    grid: Annotated[int, Meta(ge=1, le=32)]
+    dropout: Share
+    encoder_dropout: Share
+    epochs: Positive
+    patience: Count
+    batch: Positive
+    learning_rate: Rate
+    schedule: Literal["one-cycle", "constant"]
+    weight_decay: Share
+    label_smoothing: Share
+    teacher: str
+    self_critical_epochs: Count
+    self_critical_rate: Rate
+    seed: Annotated[int, Meta(ge=0, lt=2**32)]
+
+    @property
+    def grid_side(self) -> int:
+        return self.grid if self.decoder == "attend" else 0
+
+
+def load_recipe(name: str | Path = "quick", **changes: Any) -> Recipe:
+    """A shipped recipe or a TOML file. What it leaves out is as in `quick`; `changes` that are not None override it."""
+    shipped = {path.stem: path for path in sorted(RECIPES.glob("*.toml"))}
+    path = shipped.get(str(name).lower(), Path(name))
+    if not path.is_file():
+        raise UsageError(f"no recipe {name}; use {', '.join(shipped)}, or a TOML file")
+    settings = _read(shipped["quick"]) | _read(path)
+    _convert(settings, CaptkError, f"recipe {name}")
+    changes = {key: value for key, value in changes.items() if value is not None}
+    return _convert(settings | changes, UsageError, "wrong setting")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise CaptkError(f"recipe {path} is not TOML in UTF-8: {error}") from error
+    settings = {key.lower().replace("-", "_"): value for key, value in written.items()}
+    if len(settings) < len(written):
+        raise CaptkError(f"recipe {path} gives a setting twice, in two spellings; keep one")
+    return settings
+
+
+def _convert(settings: dict[str, Any], error_type: type[CaptkError], where: str) -> Recipe:
+    for key in settings.keys() - set(Recipe.__struct_fields__):
+        close = difflib.get_close_matches(key, Recipe.__struct_fields__, n=1, cutoff=0)
+        raise error_type(f"{where}: there is no setting {key}; the closest is {close[0]}")
+    if isinstance(settings["encoders"], str):
+        settings = settings | {"encoders": [settings["encoders"]]}
+    choices = {key: str(settings[key]).lower() for key in ("decoder", "schedule")}
+    try:
+        return msgspec.convert(settings | choices, Recipe, strict=False)
+    except msgspec.ValidationError as error:
+        hint = "; use merge or attend" if "$.decoder" in str(error) else ""
+        raise error_type(f"{where}: {error}{hint}") from error

@@ -1,0 +1,1 @@
+"""Training a decoder on cached encoder features."""

@@ -1,0 +1,78 @@
+"""The photos of a training run, with their words and their cached features."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from captk.data import Example
+from captk.models.encoders.base import Encoder
+from captk.models.vocabulary import split_words
+from captk.recipe import Recipe
+from captk.training.features import FeatureCache
+from captk_engines.progress import progress
+from captk_engines.storage import sha256_of
+
+
+@dataclass(frozen=True)
+class TrainingPhoto:
+    example: Example
+    digest: str
+
+    @property
+    def words(self) -> list[list[str]]:
+        return [words for words in map(split_words, self.example.captions) if words]
+
+
+def identify(examples: Sequence[Example], skipped: list[str]) -> list[TrainingPhoto]:
+    """Hash each photo. One that is missing or has no words is named in `skipped`."""
+    photos = []
+    for example in progress(examples, "reading photos"):
+        try:
+            photo = TrainingPhoto(example, sha256_of(example.photo))
+        except OSError as error:
+            skipped.append(f"cannot read {example.photo}: {error.strerror}")
+            continue
+        if photo.words:
+            photos.append(photo)
+        else:
+            skipped.append(f"{example.photo} has no caption with a word in it")
+    return photos
+
+
+class FusedFeatures:
+    """The concatenated features of a recipe's encoders."""
+
+    def __init__(self, recipe: Recipe, encoders: Sequence[Encoder], photos: Sequence[TrainingPhoto]) -> None:
+        self.caches = [FeatureCache(encoder, recipe.grid_side, recipe.grey) for encoder in encoders]
+        self.failed: dict[str, str] = {}  # Why each broken photo, by its hash, has none.
+        for name, encoder, cache in zip(recipe.encoders, encoders, self.caches, strict=True):
+            paths = {photo.digest: photo.example.photo for photo in photos if photo.digest not in self.failed}
+            self.failed |= cache.fill(encoder, paths, name)
+
+    def close(self) -> None:
+        for cache in self.caches:
+            cache.close()
+
+    def read(self, photos: Sequence[TrainingPhoto], device: torch.device) -> tuple[Tensor, Tensor]:
+        pooled, grids = zip(*(cache.read([photo.digest for photo in photos]) for cache in self.caches), strict=True)
+        grid = torch.cat(grids, -1) if self.caches[0].side else grids[0][..., :0]
+        return torch.cat(pooled, -1).to(device), grid.to(device)
+
+    def drop_encoders(self, pooled: Tensor, grid: Tensor, share: float) -> tuple[Tensor, Tensor]:
+        """Blank one encoder's standardised features for a `share` of the photos, so that each must be of use alone."""
+        if len(self.caches) == 1 or not share:
+            return pooled, grid
+        lost = torch.randint(len(self.caches), (len(pooled), 1))
+        kept = (torch.arange(len(self.caches)) != lost) | (torch.rand(len(pooled), 1) >= share)
+
+        def spread(widths: list[int]) -> Tensor:
+            return kept.repeat_interleave(torch.tensor(widths), 1).to(pooled)
+
+        pooled = pooled * spread([cache.width for cache in self.caches])
+        return pooled, grid * spread([cache.channels if cache.side else 0 for cache in self.caches])[:, None]
+
+
+def batches(photos: Sequence[TrainingPhoto], size: int) -> Iterator[Sequence[TrainingPhoto]]:
+    return (photos[start : start + size] for start in range(0, len(photos), size))
