@@ -24,7 +24,7 @@ def data():
 
 @pytest.fixture(scope="session", autouse=True)
 def workspace(tmp_path_factory):
-    """Holds the tiny model and a cache of the tests' own. CAPTK_TEST_KEEP names a folder that keeps both between runs."""
+    """Holds the tiny model and the tests' own cache. CAPTK_TEST_KEEP names a folder that keeps both between runs."""
     folder = Path(os.environ.get("CAPTK_TEST_KEEP") or tmp_path_factory.mktemp("workspace"))
     folder.mkdir(exist_ok=True)
     with pytest.MonkeyPatch.context() as patch:

@@ -46,5 +46,5 @@ def write_encoder(folder, architecture, size, **options):
 def tiny_recipe(encoders, **changes):
     from captk.recipe import load_recipe
 
-    settings = {"width": 64, "embedding_width": 64, "grid": 2, "epochs": 3, "dropout": 0.05, "learning_rate": 6e-3}
+    settings = {"width": 64, "embedding_width": 64, "grid": 2, "epochs": 5, "dropout": 0.05, "learning_rate": 6e-3}
     return load_recipe(**settings | {"encoders": encoders} | changes)
