@@ -48,6 +48,7 @@ def load_transformers_model(source: str, **options: Any) -> Any:
     from transformers.utils import logging as transformers_logging
 
     transformers_logging.set_verbosity_error()
+    transformers_logging.set_tqdm_hook(lambda _, args, kwargs: transformers_logging.EmptyTqdm(*args, **kwargs))
     model, report = AutoModel.from_pretrained(source, dtype=torch.float32, output_loading_info=True, **options)
     missing = sorted(report["missing_keys"])
     if missing and all(key.startswith("pooler.") for key in missing):  # Classifiers are published without one.

@@ -98,7 +98,7 @@ class SearchStep(nn.Module):
         repeats = (said & (_look_up(self.once_only, tokens))) | after_same_pair | (after_same_word & last_word)
         repeats = repeats | (said & (tokens == tokens[..., -1:]))
 
-        same_pair = (tokens[..., 1:-1] == tokens[..., -1:]) & (tokens[..., :-2] == tokens[..., -2:-1])
+        same_pair = said[..., 1:-1] & (tokens[..., 1:-1] == tokens[..., -1:]) & (tokens[..., :-2] == tokens[..., -2:-1])
         echoes = same_pair.to(torch.int32).amax(-1, keepdim=True) > 0
         dangles = _look_up(self.dangling, tokens[..., -1:])
         filler = torch.full_like(tokens[..., :1], UNKNOWN)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from transformers import AutoConfig, AutoModel
+from transformers.utils import logging as transformers_logging
 
 from captk.models.encoders.base import Encoder
 from captk.models.encoders.names import EncoderName
@@ -60,6 +61,7 @@ class TransformersEncoder(Encoder):
 def load(name: EncoderName, pretrained: bool) -> TransformersEncoder:
     if name.weights:
         raise CaptkError(f"{name.source} takes no weights file; name a folder written by save_pretrained in its place")
+    transformers_logging.set_verbosity_error()  # It warns about the text half's settings.
     config = AutoConfig.from_pretrained(name.source)
     config = getattr(config, "vision_config", config)
     if pretrained:
