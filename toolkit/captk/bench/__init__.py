@@ -1,0 +1,6 @@
+"""FLOPs, latency, throughput, start-up and memory of every back end, against eager PyTorch."""
+
+from captk.bench.results import Benchmark, Row
+from captk.bench.run import bench
+
+__all__ = ["Benchmark", "Row", "bench"]

@@ -1,0 +1,205 @@
+"""`bench`: every route that runs here, timed from file to text."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+from captk.bench.photos import timing_photos
+from captk.bench.results import USUAL_BEAM, USUAL_WORDS, Benchmark, Cost, Row
+from captk.bench.subject import Subject
+from captk.bench.timing import Stages, interleave, time_stages
+from captk.info import hardware, installed_versions
+from captk.locate import Model
+from captk.recipe import Recipe
+from captk.routes import EAGER, ROUTES
+from captk_engines.backends.base import Unavailable
+from captk_engines.decode import Runner
+from captk_engines.errors import CaptkError, UsageError
+from captk_engines.progress import log, progress
+from captk_engines.search_options import SearchOptions
+from captk_engines.selection import AUTO, Route, matching, require_trust
+
+BATCHES = (1, 8)
+BEAMS = (1, USUAL_BEAM)
+RUNS = 16
+_LEAST_RUNS = 3
+
+
+def bench(
+    model: Model = None,
+    *,
+    recipe: str | Path | Recipe | None = None,
+    images: str | Path | None = None,
+    backends: Sequence[str] = (),
+    precisions: Sequence[str] = (),
+    batches: Sequence[int] = BATCHES,
+    beams: Sequence[int] = BEAMS,
+    runs: int = RUNS,
+    words: int | None = None,
+    baseline: bool = True,
+    startup: bool = True,
+) -> Benchmark:
+    """Measure `model`, or `recipe` with random weights, on the photos of `images` or on the samples.
+
+    With no `backends` or `precisions` named, all are measured; the back end "auto" is the one route that captioning
+    takes. `runs` counts photos, so a larger batch runs fewer times. `words` holds every caption to that length.
+    Without `baseline`, PyTorch is not loaded for the ratios and FLOPs; without `startup`, no process is started.
+    """
+    if not batches or not beams or min(runs, *batches) < 1:
+        raise UsageError("--runs, --batch and --beam must each be 1 or more")
+    words = USUAL_WORDS if recipe is not None and words is None else words
+    searches = [SearchOptions(beam, min_length=words or 1, max_length=words) for beam in sorted(set(beams))]
+    requests = _requests(backends, precisions)
+    photos = timing_photos(images)
+    subject = Subject.find(model, recipe, photos)
+    searches[0].limits(subject.bundle.manifest.max_length)
+    notes = [f"The weights are random, so captions mean nothing; each is {words} words long."] if subject.recipe else []
+    if images is None:
+        notes.append("The photos are captk's samples. Loading depends on their size, so time yours with --images.")
+
+    with ExitStack() as stack:
+        runners, skipped = _open(subject, requests, baseline, stack)
+        cost = _cost(subject) if EAGER in runners else None
+        if baseline and not cost:
+            notes.append("eager does not run, so there are no ratios to it and no FLOPs.")
+        notes += [
+            f"{route} has not passed a comparison with FP32, so auto does not take it."
+            for route, runner in runners.items()
+            if not runner.variant.trusted(route.backend) and not subject.recipe
+        ]
+        rows = [row for n in sorted(set(batches)) for row in _time(runners, photos, n, searches, runs, skipped)]
+        routes = list(runners)
+        runners.clear()
+    if not rows:
+        raise CaptkError(f"nothing could be timed: {[*skipped.values()][-1]}; choose a smaller --batch or --beam")
+    if startup:
+        rows = _with_startup(rows, subject, routes, photos[0], words)
+    return Benchmark(
+        model=subject.bundle.manifest.description,
+        random_weights=subject.bundle.manifest.checkpoint is None,
+        words=words,
+        photos=len(photos),
+        cost=cost,
+        rows=tuple(rows),
+        skipped=skipped,
+        hardware=hardware(),
+        versions=installed_versions(),
+        notes=tuple(notes),
+    )
+
+
+def _requests(backends: Sequence[str], precisions: Sequence[str]) -> dict[str, list[Route]]:
+    """The routes of each back end that was named, or all routes under the empty name."""
+    for backend in backends:
+        matching(ROUTES, backend, AUTO)
+    for precision in precisions:
+        matching(ROUTES, AUTO, precision)
+    precise = [route for route in ROUTES if not precisions or AUTO in precisions or route.precision in precisions]
+    requests = {name: [route for route in matching(ROUTES, name, AUTO) if route in precise] for name in backends}
+    for name, routes in requests.items():
+        if not routes:
+            matching(ROUTES, name, precisions[0])  # Raises, and says which precisions it does run.
+    return requests or {"": precise}
+
+
+def _open(
+    subject: Subject, requests: dict[str, list[Route]], baseline: bool, stack: ExitStack
+) -> tuple[dict[Route, Runner], dict[str, str]]:
+    """All runners at once, since they are to take turns, and why each other route does not run."""
+    runners: dict[Route, Runner] = {}
+    skipped: dict[str, str] = {}
+
+    def opens(route: Route, only_trusted: bool = False) -> bool:
+        try:
+            if only_trusted:
+                require_trust(subject.bundle, route)
+            if route not in runners:
+                runners[route] = subject.open(route)
+                stack.callback(runners[route].backend.close)
+        except Unavailable as error:
+            skipped[str(route)] = str(error)
+            return False
+        skipped.pop(str(route), None)
+        return True
+
+    log.info("loading the back ends")
+    for name, routes in requests.items():
+        outcomes = (opens(route, only_trusted=name == AUTO and not subject.recipe) for route in routes)
+        if not any(outcomes if name == AUTO else list(outcomes)):
+            raise Unavailable(skipped[str(routes[-1])])
+    if baseline:
+        opens(EAGER)
+    return runners, skipped
+
+
+def _cost(subject: Subject) -> Cost:
+    from captk.bench.flops import model_cost
+
+    return model_cost(subject.model)
+
+
+def _time(
+    runners: dict[Route, Runner],
+    photos: Sequence[Path],
+    batch: int,
+    searches: Sequence[SearchOptions],
+    runs: int,
+    skipped: dict[str, str],
+) -> list[Row]:
+    def task(runner: Runner, options: SearchOptions, run: int) -> Stages:
+        return time_stages(runner, [photos[(run * batch + i) % len(photos)] for i in range(batch)], options)
+
+    tasks = {}
+    for options, (route, runner) in product(searches, runners.items()):
+        limits = runner.backend.max_batch, runner.backend.max_beam
+        if batch <= limits[0] and options.beam <= limits[1]:
+            tasks[route, options.beam] = partial(task, runner, options)
+        else:
+            why = "{} takes a batch of {} and a beam of {} at most".format(route, *limits)
+            skipped[f"{route} at batch {batch}, beam {options.beam}"] = why
+    samples = interleave(tasks, max(runs // batch, min(runs, _LEAST_RUNS)), f"timing batch {batch}")
+    stages = {key: 1000 * np.array(own) for key, own in samples.items()}  # (runs, 3)
+    medians = {key: float(np.median(own.sum(1))) for key, own in stages.items()}
+    rows = []
+    for (route, beam), own in stages.items():
+        load, encode, decode = np.median(own, 0).tolist()
+        median = medians[route, beam]
+        row = Row(
+            backend=route.backend,
+            precision=route.precision,
+            variant=route.variant,
+            batch=batch,
+            beam=beam,
+            runs=len(own),
+            median_ms=median,
+            p95_ms=float(np.percentile(own.sum(1), 95)),
+            load_ms=load,
+            encode_ms=encode,
+            decode_ms=decode,
+            photos_per_second=1000 * batch / median,
+            speedup=medians[EAGER, beam] / median if (EAGER, beam) in medians else None,
+        )
+        rows.append(row)
+    return rows
+
+
+def _with_startup(
+    rows: Sequence[Row], subject: Subject, routes: Sequence[Route], photo: Path, words: int | None
+) -> list[Row]:
+    # Imported here, because that module is also run as a program, after this package has been imported.
+    from captk.bench.startup import measure_startup
+
+    # A search that was timed, so that whatever the back end compiles for it is already in the user's cache.
+    beams = {(row.backend, row.variant): row.beam for row in rows}
+    found = {}
+    for route in progress(routes, "timing start-up", unit="route"):
+        if beam := beams.get((route.backend, route.variant)):
+            options = SearchOptions(beam, min_length=words or 1, max_length=words)
+            startup_ms, peak = measure_startup(subject, route, photo, options)
+            found[route.backend, route.variant] = {"startup_ms": startup_ms, "peak_memory_mb": peak}
+    return [replace(row, **found[row.backend, row.variant]) for row in rows]

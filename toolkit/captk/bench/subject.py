@@ -1,0 +1,95 @@
+"""What is measured: a model's bundle or a recipe's with random weights, and the PyTorch model beside it."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from captk.info import installed_versions
+from captk.locate import _EXPORT_REVISION, Model, checkpoint_of, find_bundle, is_bundle
+from captk.recipe import Recipe, load_recipe
+from captk.routes import EAGER
+from captk_engines.backends.base import Unavailable
+from captk_engines.bundle import Bundle
+from captk_engines.decode import Runner
+from captk_engines.errors import CaptkError, UsageError
+from captk_engines.probe import ensure_probed
+from captk_engines.progress import log
+from captk_engines.selection import Route, open_route
+from captk_engines.storage import cache_dir, locked, remove_drafts, staged
+
+if TYPE_CHECKING:
+    from captk.models.model import CaptionModel
+
+
+@dataclass(frozen=True)
+class Subject:
+    folder: Path  # The bundle's.
+    recipe: Recipe | None = None  # Only for random weights.
+
+    @classmethod
+    def find(cls, model: Model, recipe: str | Path | Recipe | None, photos: Sequence[Path]) -> "Subject":
+        """A recipe's bundle is made the first time, with INT8 ranges from `photos`, and kept in the user's cache."""
+        if recipe is None:
+            return cls(find_bundle(model).folder)
+        if model is not None:
+            raise UsageError("--model and --recipe are two things to measure; give only one")
+        from captk.models.encoders.names import portable, split_fusion
+
+        recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
+        names = tuple(portable(name) for fusion in recipe.encoders for name in split_fusion(fusion))
+        recipe = msgspec.structs.replace(recipe, encoders=names)
+        # Another release of a library may draw other weights from the same seed.
+        identity = msgspec.json.encode([_EXPORT_REVISION, recipe, installed_versions()])
+        subject = cls(cache_dir("random-bundles") / hashlib.sha256(identity).hexdigest()[:16], recipe)
+        with locked(subject.folder.with_suffix(".lock")):
+            if not is_bundle(subject.folder):
+                subject._write(photos)
+        return subject
+
+    @cached_property
+    def bundle(self) -> Bundle:
+        return Bundle.open(self.folder)
+
+    @cached_property
+    def model(self) -> "CaptionModel":
+        """Raises `Unavailable` where the checkpoint, its encoders or PyTorch are absent."""
+        checkpoint = None if self.recipe else checkpoint_of(self.bundle)
+        try:
+            from captk.models.model import CaptionModel
+        except ImportError as error:
+            raise Unavailable(f"{error.name} is not installed; pip install captk brings it") from error
+        if self.recipe:
+            return CaptionModel.with_random_weights(self.recipe)
+        try:
+            return CaptionModel.load(checkpoint)  # type: ignore[arg-type]
+        except CaptkError as error:
+            raise Unavailable(str(error)) from error
+
+    def open(self, route: Route) -> Runner:
+        """Load and probe a route, or raise `Unavailable`."""
+        if route != EAGER:
+            return open_route(self.bundle, route)
+        model, variant = self.model, self.bundle.manifest.fp32
+        from captk.backends.eager import Eager
+
+        runner = Runner(self.bundle, variant, Eager(self.bundle, variant, model=model))
+        ensure_probed(runner)
+        return runner
+
+    def _write(self, photos: Sequence[Path]) -> None:
+        from captk_calibration.calibrate import calibrate_bundle
+
+        from captk.exporting import write_model
+        from captk_calibration.variants import add_variants
+
+        log.info(f"exporting the recipe with random weights to {self.folder}; only the first run does this")
+        remove_drafts(self.folder)
+        with staged(self.folder) as draft:
+            write_model(self.model, draft)
+            add_variants(draft, None)
+            calibrate_bundle(draft, photos, tune=False)
