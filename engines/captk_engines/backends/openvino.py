@@ -1,6 +1,9 @@
 """OpenVINO on the CPU: the fastest CPU runtime that we have measured."""
 
+import hashlib
+import io
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -11,7 +14,8 @@ from captk_engines.backends.base import Backend, Beams, Unavailable
 from captk_engines.bundle import Bundle
 from captk_engines.images import Pixels
 from captk_engines.machine import cpu_identity, cpu_threads
-from captk_engines.manifest import TensorSpec, Variant
+from captk_engines.manifest import STATE, TensorSpec, Tensors, Variant
+from captk_engines.storage import cache_dir, write_whole
 
 
 @cache
@@ -29,6 +33,12 @@ def has_bf16() -> bool:
 
 
 class OpenVino(Backend):
+    """Graphs are compiled for fixed shapes, which is what lets OpenVINO fuse attention, and kept in the user's cache.
+
+    The encoder always runs on one photo, so a photo's features never depend on its batch. A batch is spread over the
+    cores a photo each, which is quicker than all cores sharing each photo.
+    """
+
     name = "openvino"
 
     def __init__(self, bundle: Bundle, variant: Variant) -> None:
@@ -37,44 +47,109 @@ class OpenVino(Backend):
             raise Unavailable("this CPU has no BF16 instructions; use --precision fp32 or int8")
         self._bundle, self._variant = bundle, variant
         self._compute = "bf16" if variant.precision != "fp32" and has_bf16() else "f32"
-        self._encoder = self._compile(variant.encoder, self.tensors.pixels, 1, 1).create_infer_request()
-        self._steps: dict[tuple[int, int], Any] = {}
+        self._encoders: dict[str, Any] = {}
+        self._searches: dict[tuple[int, int], _Search] = {}
+        self._encoder("LATENCY")
 
     @property
     def runtime(self) -> str:
         return f"OpenVINO {_runtime()[0].__version__.partition('-')[0]} on {cpu_identity()}"
 
-    def _compile(self, graph: str, inputs: Sequence[TensorSpec], batch: int, beam: int) -> Any:
-        ov, core = _runtime()
-        path = self._bundle.file(graph)
-        config = {
-            "INFERENCE_PRECISION_HINT": self._compute if graph == self._variant.encoder else "f32",
-            "INFERENCE_NUM_THREADS": cpu_threads(),
-        }
-        model = core.read_model(path)
-        model.reshape({spec.name: list(spec.sized(batch, beam)) for spec in inputs})
-        return core.compile_model(model, "CPU", config)
-
     def encode(self, pixels: Sequence[Pixels]) -> None:
-        results = [self._encoder.infer([array[i : i + 1] for array in pixels]) for i in range(len(pixels[0]))]
-        self._memory = [np.concatenate([result[spec.name] for result in results]) for spec in self.tensors.memory]
+        count = len(pixels[0])
+        self._memory = [np.empty(spec.sized(count), np.float32) for spec in self.tensors.memory]
+
+        def keep(request: Any, index: int) -> None:
+            for whole, tensor in zip(self._memory, request.output_tensors, strict=True):
+                whole[index] = tensor.data[0]
+
+        if count == 1:
+            request = self._encoder("LATENCY")[0]
+            request.infer(list(pixels), share_inputs=True, share_outputs=True)
+            keep(request, 0)
+            return
+        queue = self._encoder("THROUGHPUT")
+        queue.set_callback(keep)
+        for index in range(count):
+            queue.start_async([array[index : index + 1] for array in pixels], index)
+        queue.wait_all()
 
     def memory(self) -> list[NDArray[np.float32]]:
         return [array.copy() for array in self._memory]
 
     def begin(self, beam: int, banned: NDArray[np.float32], limits: NDArray[np.int32]) -> None:
-        key = (len(self._memory[0]), beam)
-        if key not in self._steps:
-            self._steps[key] = self._compile(self._variant.step, self.tensors.step_inputs, *key).create_infer_request()
-        self._step = self._steps[key]
-        self._state = [np.zeros(spec.sized(*key), spec.dtype) for spec in self.tensors.state]
-        self._rest = [banned, limits, *self._memory]
+        shape = (len(self._memory[0]), beam)
+        search = self._searches.pop(shape, None)
+        if search is None:
+            step = self._compile(self._variant.step, self.tensors.step_inputs, *shape, "LATENCY")
+            search = _Search(step, self.tensors, *shape)
+            if len(self._searches) >= 2 * self.max_batch:  # Each holds its own copy of the decoder.
+                del self._searches[next(iter(self._searches))]
+        self._search = self._searches[shape] = search
+        search.begin([banned, limits, *self._memory])
 
     def step(self) -> None:
-        *self._state, self._done = self._step.infer([*self._state, *self._rest]).values()
+        self._search.step()
 
     def done(self) -> bool:
-        return bool(self._done.all())
+        return bool(self._search.done.all())
 
     def beams(self) -> Beams:
-        return Beams(self._state[1], self._state[2])
+        state = dict(zip(STATE, self._search.states[0], strict=True))
+        return Beams(state["tokens"].copy(), state["scores"].copy())
+
+    def _encoder(self, hint: str) -> Any:
+        if hint not in self._encoders:
+            compiled = self._compile(self._variant.encoder, self.tensors.pixels, 1, 1, hint)
+            self._encoders[hint] = _runtime()[0].AsyncInferQueue(compiled)
+        return self._encoders[hint]
+
+    def _compile(self, graph: str, inputs: Sequence[TensorSpec], batch: int, beam: int, hint: str) -> Any:
+        ov, core = _runtime()
+        path = self._bundle.file(graph)
+        shapes = {spec.name: list(spec.sized(batch, beam)) for spec in inputs}
+        config = {"INFERENCE_PRECISION_HINT": self._compute, "PERFORMANCE_HINT": hint}
+        # Pinned threads would pile several captk processes onto the same cores.
+        config |= {"INFERENCE_NUM_THREADS": str(cpu_threads()), "ENABLE_CPU_PINNING": "NO"}
+        identity = repr((self._bundle.digest(graph), self.runtime, shapes, self._compute))
+        cached = cache_dir("compiled") / hashlib.sha256(identity.encode()).hexdigest()[:32]
+        if cached.exists():
+            with suppress(RuntimeError):  # A damaged one is compiled again.
+                return core.import_model(ov.tensor_from_file(cached), "CPU", config)
+        model = core.read_model(path)
+        model.reshape(shapes)
+        compiled = core.compile_model(model, "CPU", config)
+        stream = io.BytesIO()
+        compiled.export_model(stream)
+        write_whole(cached, stream.getbuffer())
+        return compiled
+
+
+class _Search:
+    """Two requests bound once to two sets of state, each writing what the other reads."""
+
+    def __init__(self, step: Any, tensors: Tensors, batch: int, beam: int) -> None:
+        ov = _runtime()[0]
+
+        def allocate(specs: Sequence[TensorSpec]) -> list[np.ndarray]:
+            return [np.zeros(spec.sized(batch, beam), spec.dtype) for spec in specs]
+
+        self.states = [allocate(tensors.state), allocate(tensors.state)]  # The first is the current one.
+        self._given = allocate([*tensors.controls, *tensors.memory])
+        (self.done,) = allocate(tensors.step_outputs[-1:])
+        self._requests = [step.create_infer_request(), step.create_infer_request()]
+        for request, (source, target) in zip(self._requests, [self.states, self.states[::-1]], strict=True):
+            arrays = [*source, *self._given, *target, self.done]
+            for spec, array in zip([*tensors.step_inputs, *tensors.step_outputs], arrays, strict=True):
+                request.set_tensor(spec.name, ov.Tensor(array, shared_memory=True))
+
+    def begin(self, given: Sequence[np.ndarray]) -> None:
+        for array in self.states[0]:
+            array.fill(0)
+        for array, values in zip(self._given, given, strict=True):
+            array[...] = values
+
+    def step(self) -> None:
+        self._requests[0].infer(share_outputs=True)
+        self._requests.reverse()
+        self.states.reverse()
