@@ -2,13 +2,19 @@
 
 import io
 import os
-from collections.abc import Sequence
-from typing import TypeAlias
+import re
+import stat
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pkgutil import resolve_name
+from typing import IO, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
+from captk_engines.colour import to_rgb
 from captk_engines.errors import CaptkError, first_line
 
 Photo: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
@@ -16,45 +22,175 @@ Pixels: TypeAlias = NDArray[np.uint8]
 
 PHOTO_SUFFIXES = frozenset(
     {
-        ".jpg",
-        ".jpeg",
-        ".jpe",
-        ".jfif",
-        ".mpo",
-        ".png",
-        ".webp",
-        ".avif",
-        ".heic",
-        ".heif",
-        ".tif",
-        ".tiff",
-        ".bmp",
-        ".gif",
+        *(".jpg", ".jpeg", ".jpe", ".jfif", ".jif", ".mpo"),
+        *(".heic", ".heif", ".hif", ".avif"),
+        *(".png", ".apng", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
     }
 )
 RESIZE_FILTER = "bicubic"
+MAX_PIXELS = 250_000_000  # Phones reach 201 million.
+MAX_JPEG_PIXELS = 500_000_000  # Cameras that shift their sensor reach 406 million.
+MAX_SIDE = 100_000  # Resizing takes memory by the side's length, however few the pixels.
+
 # A JPEG is decoded at reduced scale only while both sides stay this long, so that a photo of ordinary size gives the
 # same pixels as its copy in a lossless format.
 _LEAST_REDUCED_SIDE = 512
+_HUGE_PIXELS = 64_000_000
+_one_huge_photo = threading.Lock()
+
+# How each format begins, and its reader. `Image.open` would import every plugin to reach the rarer ones, and would
+# apply Pillow's limit, which is below what phones make.
+_READERS = (
+    (rb"\xff\xd8\xff", "PIL.JpegImagePlugin:JpegImageFile"),  # An MPO begins with its main photo.
+    (rb"\x89PNG", "PIL.PngImagePlugin:PngImageFile"),
+    (rb"RIFF....WEBP", "PIL.WebPImagePlugin:WebPImageFile"),
+    (rb"....ftyp(....)*?avi[fs]", "PIL.AvifImagePlugin:AvifImageFile"),
+    (rb"....ftyp(he[iv].|m[is]f1)", "pillow_heif:HeifImageFile"),
+    (rb"II[*+]\0|MM\0[*+]", "PIL.TiffImagePlugin:TiffImageFile"),
+    (rb"BM", "PIL.BmpImagePlugin:BmpImageFile"),
+    (rb"GIF8[79]a", "PIL.GifImagePlugin:GifImageFile"),
+)
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class PhotoError(CaptkError):
     """One photo cannot be read. Work on other photos can go on."""
 
 
+class _Refused(Exception):
+    """The cause and the way out, for a `PhotoError` to give with the photo's name."""
+
+
 def load_pixels(photo: Photo, sizes: Sequence[int]) -> list[Pixels]:
-    """The whole photo squeezed to each of `sizes`, as (size, size, 3) arrays."""
-    name = os.fspath(photo) if isinstance(photo, str | os.PathLike) else "the photo"
+    """The whole photo squeezed to each of `sizes`, as (size, size, 3) arrays. `photo` is left as it was."""
+    if isinstance(photo, str | os.PathLike):
+        with _blaming(printable(photo)):
+            _require_file(photo)
+            with open(photo, "rb") as file:  # noqa: PTH123
+                return _decode(file, sizes)
+    with _blaming("the photo"):
+        if isinstance(photo, bytes | bytearray | memoryview):
+            return _decode(io.BytesIO(photo), sizes)
+        image = photo if isinstance(photo, Image.Image) else _from_array(photo)
+        with _room_for(image, MAX_PIXELS):
+            return _resized(image, sizes)
+
+
+def check_file(path: str) -> PhotoError | None:
+    """What is wrong with a photo's path, as far as can be told without opening it."""
     try:
-        if isinstance(photo, np.ndarray):
-            image = Image.fromarray(photo)
-        elif isinstance(photo, Image.Image):
-            image = photo
+        with _blaming(printable(path)):
+            _require_file(path)
+    except PhotoError as error:
+        return error
+    return None
+
+
+def printable(path: str | os.PathLike[str]) -> str:
+    """A path on one line of valid text: control characters and bytes that are not UTF-8 become \\uXXXX."""
+    return re.sub("[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", lambda m: f"\\u{ord(m[0]):04x}", os.fsdecode(path))
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Decoders meet damaged files with errors of every type.
+        if isinstance(error, _Refused):
+            cause = str(error)
+        elif isinstance(error, OSError) and error.strerror and error.filename is not None:
+            cause = f"{error.strerror.lower()}; check the path and its permissions"
+        elif isinstance(error, MemoryError):
+            cause = "there is not enough memory to decode it; scale it down"
+        elif isinstance(error, ImportError):
+            cause = f"its decoder is missing ({first_line(error)}); pip install pillow pillow-heif"
         else:
-            image = Image.open(io.BytesIO(photo) if isinstance(photo, bytes) else photo)
+            cause = f"{first_line(error)}; copy it again, or save it as an ordinary JPEG or PNG"
+        raise PhotoError(f"cannot read {name}: {cause}") from error
+
+
+def _require_file(path: str | os.PathLike[str]) -> None:
+    mode = os.stat(path).st_mode  # noqa: PTH116
+    if stat.S_ISDIR(mode):
+        raise _Refused("it is a folder; name the photos in it")
+    if not stat.S_ISREG(mode):  # Opening a pipe could wait for ever.
+        raise _Refused("it is a pipe or a device, not a file; send its bytes to captk caption -")
+
+
+def _decode(file: IO[bytes], sizes: Sequence[int]) -> list[Pixels]:
+    head = file.read(48)
+    reader = next((reader for start, reader in _READERS if re.match(start, head, re.DOTALL)), None)
+    if not head:
+        raise _Refused("it is empty; copy it again")
+    if reader is None:
+        raise _Refused("it is not a JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP or GIF image; convert it to one of them")
+    file.seek(0)
+    image = resolve_name(reader)(file)
+    with _room_for(image, MAX_JPEG_PIXELS if image.format == "JPEG" else MAX_PIXELS):
+        if image.format == "JPEG":
             side = max(_LEAST_REDUCED_SIDE, 2 * max(sizes))
             image.draft("RGB", (side, side))
-        image = ImageOps.exif_transpose(image).convert("RGB")
-    except (OSError, ValueError) as error:
-        raise PhotoError(f"cannot read {name}: {first_line(error)}") from error
+        try:
+            return _resized(image, sizes)
+        finally:
+            image.close()  # A PhotoError's traceback would keep the decoded pixels alive.
+
+
+def _from_array(array: object) -> Image.Image:
+    if not isinstance(array, np.ndarray):
+        raise _Refused(f"it is a {type(array).__name__}; give a path, a file's bytes, a PIL image or a NumPy array")
+    if array.dtype.kind != "u" or array.dtype.itemsize > 2:
+        raise _Refused(f"its values are {array.dtype}, whose white is unknown; give uint8 from 0 to 255")
+    if array.ndim < 2 or array.shape[2:] not in ((), (1,), (2,), (3,), (4,)):
+        raise _Refused(f"its shape is {array.shape}; give (height, width) or (height, width, 1 to 4 channels)")
+    if array.dtype.itemsize == 2:
+        array = (array >> 8).astype(np.uint8)
+    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+
+
+@contextmanager
+def _room_for(image: Image.Image, limit: int) -> Iterator[None]:
+    """Refuse by the header alone what is past the limits, and let threads decode huge photos only in turn."""
+    width, height = image.size
+    if not width * height:
+        raise _Refused("it has no pixels; check what made it")
+    if width * height > limit or max(width, height) > MAX_SIDE:
+        raise _Refused(
+            f"it is {width} x {height}, past the limit of {limit // 10**6} megapixels and {MAX_SIDE} a side; "
+            "scale it down"
+        )
+    if width * height <= _HUGE_PIXELS:
+        yield
+        return
+    with _one_huge_photo:
+        pillows = Image.MAX_IMAGE_PIXELS
+        if image.format == "TIFF":  # Its reader applies Pillow's limit again while it loads.
+            Image.MAX_IMAGE_PIXELS = pillows and max(pillows, limit)
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = pillows
+
+
+def _resized(image: Image.Image, sizes: Sequence[int]) -> list[Pixels]:
+    image.load()  # Before the orientation is read: a TIFF turns itself as it loads, and a PNG's EXIF may come last.
+    turn = _turn_of(image)
+    image = to_rgb(image)
+    if turn is not None:
+        image = image.transpose(turn)
     return [np.asarray(image.resize((size, size), Image.Resampling.BICUBIC)) for size in sizes]
+
+
+def _turn_of(image: Image.Image) -> Image.Transpose | None:
+    try:
+        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Viewers show a photo whose EXIF is damaged, as it was stored.
+        return None

@@ -1,0 +1,1 @@
+"""Captioning files and whole folders: finding photos, resumable results, sidecars and Ray."""
