@@ -38,14 +38,19 @@ class Runner:
 
     def caption(self, photos: Sequence[Sequence[Pixels]], options: SearchOptions) -> list[Caption]:
         """Caption any number of photos, each as `load_pixels` returns it, in batches that the back end takes."""
-        captions = []
-        for start in range(0, len(photos), self.backend.max_batch):
-            self.encode(photos[start : start + self.backend.max_batch])
+        backend, size = self.backend, self.backend.max_batch
+        batches = (_stack(photos[start : start + size]) for start in range(0, len(photos), size))
+        captions: list[Caption] = []
+        pixels = next(batches, None)
+        while pixels is not None:
+            backend.encode(pixels)  # On a GPU this only queues the work, so the next batch is made ready meanwhile.
+            if (pixels := next(batches, None)) is not None:
+                backend.prefetch(pixels)
             captions += self.read(self.search(options), options.n_best)
         return captions
 
     def encode(self, photos: Sequence[Sequence[Pixels]]) -> None:
-        self.backend.encode([np.stack(same_size) for same_size in zip(*photos, strict=True)])
+        self.backend.encode(_stack(photos))
 
     def features(self) -> np.ndarray:
         """The memory of the photos last encoded, as one row a photo."""
@@ -61,9 +66,10 @@ class Runner:
             )
         limits = options.limits(self.bundle.manifest.max_length)
         backend.begin(options.beam, options.ban_mask(self._ids), limits)
-        for count in range(1, (steps or int(limits[1])) + 1):
+        last = steps or int(limits[1])
+        for count in range(1, last + 1):
             backend.step()
-            if count % backend.steps_between_checks == 0 and backend.done():
+            if count < last and count % backend.steps_between_checks == 0 and backend.done():
                 break
         return backend.beams()
 
@@ -79,3 +85,7 @@ class Runner:
             others = [Caption(*beam) for beam in zip(texts[1:], scores[1:], strict=True) if beam[1] > IMPOSSIBLE / 2]
             captions.append(Caption(texts[0], scores[0], tuple(others)))
         return captions
+
+
+def _stack(photos: Sequence[Sequence[Pixels]]) -> list[Pixels]:
+    return [np.stack(same_size) for same_size in zip(*photos, strict=True)]

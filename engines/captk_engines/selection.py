@@ -7,13 +7,19 @@ from typing import get_args
 
 from captk_engines.backends.base import Backend, Unavailable
 from captk_engines.bundle import Bundle
+from captk_engines.cuda.driver import NoGpu, find_gpu
 from captk_engines.decode import Runner
 from captk_engines.errors import CaptkError, UsageError, first_line
 from captk_engines.manifest import Precision, Variant
 from captk_engines.probe import ensure_probed
+from captk_engines.progress import log
 
 AUTO = "auto"
-_HOW_TO_GET = {"int8": "captk calibrate PHOTOS", "fp16": "captk build-engine --fp16", "bf16": "captk export"}
+_HOW_TO_GET = {
+    "int8": "captk calibrate PHOTOS",
+    "fp16": "captk build-engine --fp16, or without TensorRT captk calibrate PHOTOS",
+    "bf16": "captk export",
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class Route:
     variant: str
     factory: str  # "module:name" of what makes the Backend from a bundle and a variant. Imported only when tried.
     automatic: bool = True  # Whether `--backend auto` may take it.
+    gpu: bool = False  # Whether it needs one. Without one, its runtime is never imported.
 
     @property
     def precision(self) -> str:
@@ -35,9 +42,16 @@ class Route:
 
 _OPENVINO = "captk_engines.backends.openvino:OpenVino"
 _ONNXRUNTIME = "captk_engines.backends.onnxruntime:OnnxRuntime"
+_TENSORRT = "captk_engines.backends.tensorrt:TensorRT"
+_ONNXRUNTIME_CUDA = "captk_engines.backends.onnxruntime_cuda:OnnxRuntimeCuda"
 
 # Each list is fastest first.
-GPU_ROUTES: tuple[Route, ...] = ()
+GPU_ROUTES = (
+    Route("tensorrt", "int8-gpu", _TENSORRT, gpu=True),
+    Route("tensorrt", "fp16", _TENSORRT, gpu=True),
+    Route("onnxruntime-cuda", "fp16", _ONNXRUNTIME_CUDA, gpu=True),
+    Route("onnxruntime-cuda", "fp32", _ONNXRUNTIME_CUDA, gpu=True),
+)
 CPU_ROUTES = (
     Route("openvino", "int8-cpu", _OPENVINO),
     Route("openvino", "bf16", _OPENVINO),
@@ -50,12 +64,14 @@ ROUTES = (*GPU_ROUTES, *CPU_ROUTES)
 
 def open_route(bundle: Bundle, route: Route, probe: bool = True) -> Runner:
     """Load one route and probe it, or raise `Unavailable` with the reason."""
+    if route.gpu:
+        find_gpu()
     variant = bundle.manifest.variant(route.variant)
     if variant is None:
         raise Unavailable(f"{bundle.folder} has no {route.variant} variant; run {_HOW_TO_GET[route.precision]}")
-    factory: Callable[[Bundle, Variant], Backend] = resolve_name(route.factory)
     runner = None
     try:
+        factory: Callable[[Bundle, Variant], Backend] = resolve_name(route.factory)  # A lean install may lack it.
         runner = Runner(bundle, variant, factory(bundle, variant))
         if probe:
             ensure_probed(runner)
@@ -86,15 +102,28 @@ def select(
     bundle: Bundle, backend: str = AUTO, precision: str = AUTO, routes: Sequence[Route] = ROUTES
 ) -> tuple[Runner, list[str]]:
     """The first route that fits and works, and why each faster one was passed over."""
-    passed_over: list[tuple[Route, str]] = []
+    passed_over: dict[Route, Unavailable] = {}
     for route in matching(routes, backend, precision):
         try:
+            if route.gpu:
+                find_gpu()  # Its absence comes before any other reason.
             if precision == AUTO:
                 require_trust(bundle, route)
-            return open_route(bundle, route), [f"{other}: {reason}" for other, reason in passed_over]
+            runner = open_route(bundle, route)
         except Unavailable as error:
-            passed_over.append((route, str(error)))
-    raise Unavailable(passed_over[-1][1])
+            passed_over[route] = type(error)(str(error))  # Without its frames, which may hold GPU memory.
+            continue
+        _advise(route, passed_over)
+        return runner, [f"{other}: {reason}" for other, reason in passed_over.items()]
+    # FP32 asks least of the machine and the bundle, so its reason is the one to mend.
+    raise passed_over[max(reversed(passed_over), key=lambda route: route.precision == "fp32")]
+
+
+def _advise(chosen: Route, passed_over: dict[Route, Unavailable]) -> None:
+    """A user who has a GPU should hear what keeps TensorRT from using it."""
+    missed = [reason for route, reason in passed_over.items() if route.backend == "tensorrt" != chosen.backend]
+    if missed and not isinstance(missed[-1], NoGpu):
+        log.info(f"using {chosen}, though TensorRT should be faster on this GPU: {missed[-1]}")
 
 
 def require_trust(bundle: Bundle, route: Route) -> None:

@@ -48,6 +48,9 @@ class Backend(ABC):
     def encode(self, pixels: Sequence[Pixels]) -> None:
         """Run the encoder on one (batch, size, size, 3) array for each of its inputs."""
 
+    def prefetch(self, pixels: Sequence[Pixels]) -> None:  # noqa: B027
+        """Start moving to the device what `encode` will be given next, as this same object and unchanged."""
+
     @abstractmethod
     def memory(self) -> list[NDArray[np.float32]]:
         """A copy of the encoder's outputs, for probes and comparisons."""

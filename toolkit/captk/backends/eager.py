@@ -1,4 +1,4 @@
-"""Plain PyTorch in FP32: the baseline that speed is measured against, and the reference for results."""
+"""Plain PyTorch, on the GPU if there is one. In FP32 it is the baseline for speed and the reference for results."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from captk.locate import checkpoint_of
+from captk.backends.placement import PlacedModel
 from captk.models.model import CaptionModel
 from captk_engines.backends.base import Backend, Beams
 from captk_engines.bundle import Bundle
+from captk_engines.cuda.driver import find_gpu
 from captk_engines.images import Pixels
 from captk_engines.machine import cpu_identity
 from captk_engines.manifest import Variant
@@ -21,29 +22,44 @@ class Eager(Backend):
     def __init__(self, bundle: Bundle, variant: Variant, model: CaptionModel | None = None) -> None:
         """`model` is for a bundle of random weights, which has no checkpoint to load."""
         super().__init__(bundle, variant)
-        self.model = model or CaptionModel.load(checkpoint_of(bundle))
+        self._placed = PlacedModel(bundle, variant, model, need_cuda=variant.precision == "fp16")
+        self.device = self._placed.device
+
+    @property
+    def model(self) -> CaptionModel:
+        return self._placed.model
 
     @property
     def runtime(self) -> str:
-        return f"PyTorch {torch.__version__} on {cpu_identity()}"
+        return f"PyTorch {torch.__version__} on {find_gpu() if self.device.type == 'cuda' else cpu_identity()}"
 
-    @torch.inference_mode()
     def encode(self, pixels: Sequence[Pixels]) -> None:
-        self._memory = self.model.encoder(*map(torch.from_numpy, pixels))
+        self._memory = self._placed.encode(*map(self._tensor, pixels))
 
     def memory(self) -> list[NDArray[np.float32]]:
-        return [tensor.numpy().copy() for tensor in self._memory]
+        return [tensor.cpu().numpy().copy() for tensor in self._memory]
 
     def begin(self, beam: int, banned: NDArray[np.float32], limits: NDArray[np.int32]) -> None:
         self._state = list(self.model.step.start(len(self._memory[0]), beam))
-        self._controls = torch.from_numpy(banned), torch.from_numpy(limits)
+        self._controls = self._tensor(banned), self._tensor(limits)
 
-    @torch.inference_mode()
     def step(self) -> None:
-        *self._state, self._done = self.model.step(*self._state, *self._controls, *self._memory)
+        *self._state, self._done = self._placed.step(*self._state, *self._controls, *self._memory)
 
     def done(self) -> bool:
         return bool(self._done.all())
 
     def beams(self) -> Beams:
-        return Beams(self._state[1].numpy(), self._state[2].numpy())
+        return Beams(self._state[1].cpu().numpy(), self._state[2].cpu().numpy())
+
+    def synchronise(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize()
+
+    def close(self) -> None:
+        if self.device.type == "cuda" and hasattr(self, "_placed"):
+            del self._placed
+            torch.cuda.empty_cache()  # PyTorch would keep the memory from the next runtime.
+
+    def _tensor(self, array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(array).to(self.device)

@@ -1,0 +1,59 @@
+"""A PyTorch model on a device, in FP32 or FP16."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from captk.locate import checkpoint_of
+from captk.models.model import CaptionModel
+from captk_engines.backends.base import Unavailable
+from captk_engines.bundle import Bundle
+from captk_engines.cuda.driver import present_gpu
+from captk_engines.manifest import Variant
+
+
+def cuda_device() -> torch.device | None:
+    return torch.device("cuda", 0) if present_gpu() and torch.cuda.is_available() else None
+
+
+class PlacedModel:
+    """In FP16, products and convolutions are halved; norms, softmax, search state and scores stay FP32."""
+
+    def __init__(self, bundle: Bundle, variant: Variant, model: CaptionModel | None, need_cuda: bool) -> None:
+        """`model` is for a bundle of random weights, which has no checkpoint to load. It is left as it was."""
+        device, self._half = cuda_device(), variant.precision == "fp16"
+        if device is None and need_cuda:
+            raise Unavailable(f"PyTorch {torch.__version__} cannot use this GPU; install a build for its CUDA driver")
+        self.device = device or torch.device("cpu")
+        if model is None:
+            model = CaptionModel.load(checkpoint_of(bundle))
+        elif device:
+            model = copy.deepcopy(model)
+        self.model = model
+        for graph in (model.encoder, model.step):
+            for layer in graph.modules():
+                if self._half and isinstance(layer, nn.Linear | nn.Conv2d):
+                    layer.half()  # Autocast alone would convert the weights again on every run.
+            graph.to(self.device)
+
+    def encode(self, *pixels: Tensor) -> list[Tensor]:
+        with self._computing():
+            return [tensor.float() for tensor in self.model.encoder(*pixels)]
+
+    def step(self, *inputs: Tensor) -> list[Tensor]:
+        with self._computing():
+            return list(self.model.step(*inputs))
+
+    @contextmanager
+    def _computing(self) -> Iterator[None]:
+        # A cast that autocast had cached would be freed while a CUDA graph still reads it.
+        autocast = torch.autocast(self.device.type, torch.float16, enabled=self._half, cache_enabled=False)
+        with torch.inference_mode(), autocast:
+            if self.device.type == "cuda":  # From Ampere on, cuDNN would round FP32 convolutions to TF32.
+                with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+                    yield
+            else:
+                yield
