@@ -1,0 +1,141 @@
+"""`captk serve` under 16 clients against `captk caption` on the same photos, and a lone request's latency.
+
+    python benchmarks/server.py MODEL PHOTOS [--seconds 8]
+
+It starts its own server on a free port of loopback. Both throughputs leave out start-up: each is the number of captions
+in a window of `--seconds` that opens once the first few batches are done. The clients share the CPU with the server.
+"""
+
+import argparse
+import http.client
+import itertools
+import json
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from captk_engines.images import PHOTO_SUFFIXES
+from captk_engines.machine import cpu_identity
+
+CLIENTS = 16
+WARM_UP = 32  # Captions that are not counted.
+MOST_PHOTOS = 200
+LINKS = 10_000  # More than the command line can caption in one window.
+BOUNDARY = "captk-benchmark-5f0c9a7e"
+
+
+@contextmanager
+def captk(*arguments: object, **pipes: Any) -> Iterator[subprocess.Popen[str]]:
+    with subprocess.Popen([sys.executable, "-u", "-m", "captk", *map(str, arguments)], text=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def window_over(times: Sequence[float], seconds: float) -> bool:
+    return len(times) > WARM_UP and times[-1] - times[WARM_UP] > seconds
+
+
+def rate(times: Sequence[float]) -> float:
+    """Captions a second, as the slope of their count: they come in bursts, which would tilt a plain ratio."""
+    counted = times[WARM_UP:]
+    return statistics.linear_regression(counted, range(len(counted))).slope
+
+
+def command_line_rate(model: str, photos: Sequence[Path], seconds: float) -> float:
+    times: list[float] = []
+    with tempfile.TemporaryDirectory() as scratch:
+        copies = [shutil.copyfile(photo, Path(scratch, f"{n}{photo.suffix}")) for n, photo in enumerate(photos)]
+        folder = Path(scratch, "photos")
+        folder.mkdir()
+        for number, copy in zip(range(LINKS), itertools.cycle(copies)):
+            (folder / f"{number:05}{copy.suffix}").hardlink_to(copy)
+        with captk("caption", folder, "--model", model, "--json", stdout=subprocess.PIPE) as process:
+            for line in process.stdout or ():
+                if "caption" not in json.loads(line):
+                    sys.exit(f"a photo failed: {line}")
+                times.append(time.perf_counter())
+                if window_over(times, seconds):
+                    break
+    if len(times) < 2 * WARM_UP and not window_over(times, seconds):
+        sys.exit("captk caption stopped early")
+    return rate(times)
+
+
+def post(connection: http.client.HTTPConnection, photo: bytes) -> None:
+    opening = f'--{BOUNDARY}\r\nContent-Disposition: form-data; name="image"; filename="photo"\r\n\r\n'
+    body = opening.encode() + photo + f"\r\n--{BOUNDARY}--\r\n".encode()
+    connection.request("POST", "/caption", body, {"Content-Type": f"multipart/form-data; boundary={BOUNDARY}"})
+    if "caption" not in (answer := json.load(connection.getresponse())):
+        sys.exit(f"a request failed: {answer}")
+
+
+def connect(port: int) -> closing[http.client.HTTPConnection]:
+    return closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60))
+
+
+def server_rate(port: int, photos: Sequence[bytes], seconds: float) -> float:
+    times: list[float] = []
+    turns = itertools.cycle(photos)
+
+    def client(_: int) -> None:
+        with connect(port) as connection:
+            while not window_over(times, seconds):
+                post(connection, next(turns))
+                if not window_over(times, seconds):
+                    times.append(time.perf_counter())
+
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        list(pool.map(client, range(CLIENTS)))
+    return rate(times)
+
+
+def latencies(port: int, photos: Sequence[bytes], seconds: float) -> list[float]:
+    found: list[float] = []
+    turns = itertools.cycle(photos)
+    with connect(port) as connection:
+        while sum(found) < seconds:
+            start = time.perf_counter()
+            post(connection, next(turns))
+            found.append(time.perf_counter() - start)
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model")
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--seconds", type=float, default=8)
+    arguments = parser.parse_args()
+    paths = sorted(path for path in arguments.photos.rglob("*") if path.suffix.lower() in PHOTO_SUFFIXES)[:MOST_PHOTOS]
+    if not paths:
+        parser.error(f"{arguments.photos} holds no photos")
+
+    bulk = command_line_rate(arguments.model, paths, arguments.seconds)
+    photos = [path.read_bytes() for path in paths]
+    with captk("serve", "--model", arguments.model, "--port", 0, stderr=subprocess.PIPE) as server:
+        lines = (re.search(r"127\.0\.0\.1:(\d+) with (.*);", line) for line in server.stderr or ())
+        ready = next(filter(None, lines), None) or sys.exit("captk serve did not start")
+        served = server_rate(int(ready[1]), photos, arguments.seconds)
+        alone = latencies(int(ready[1]), photos, arguments.seconds / 2)
+
+    print(f"{cpu_identity()}, {os.cpu_count()} cores, {ready[2]}, beam 3, {len(paths)} photos in turn\n")
+    print("| Measure | Result |\n|---|---|")
+    print(f"| `captk caption` on a folder | {bulk:.1f} photos/s |")
+    print(f"| `captk serve`, {CLIENTS} clients | {served:.1f} photos/s, {served / bulk:.0%} of that |")
+    print(f"| One request alone, median of {len(alone)} | {statistics.median(alone) * 1000:.0f} ms |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""From uploaded files to captions: a few threads decode, and one gives the model whatever is waiting."""
+
+import asyncio
+import os
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import BinaryIO
+
+from captk.captioner import Captioner
+from captk_engines.decode import Caption
+from captk_engines.images import Pixels
+from captk_engines.search_options import SearchOptions
+
+# Only these threads hold a whole photo in memory. A photo that waits is in a temporary file, or already shrunk.
+DECODERS = min(4, os.cpu_count() or 1)
+
+
+class Batcher:
+    """No timer gathers a batch: a lone photo starts at once, and those that come meanwhile make the next batch."""
+
+    def __init__(self, captioner: Captioner, options: SearchOptions) -> None:
+        self.captioner = captioner
+        self.options = options
+        self._waiting: deque[tuple[list[Pixels], Future[Caption]]] = deque()
+        self._decoders = ThreadPoolExecutor(DECODERS, "captk-decode")
+        self._model = ThreadPoolExecutor(1, "captk-model")
+
+    async def caption(self, file: BinaryIO) -> Caption:
+        """Raises `PhotoError` for a file that is no photo, which then never joins a batch."""
+        pixels = await asyncio.wrap_future(self._decoders.submit(lambda: self.captioner.load_pixels(file.read())))
+        answer: Future[Caption] = Future()
+        self._waiting.append((pixels, answer))
+        self._model.submit(self._run_batch)  # One for each photo, so none is left behind. Spare ones find nothing.
+        return await asyncio.wrap_future(answer)
+
+    def close(self) -> None:
+        """Wait until the model is idle, so that it can be freed."""
+        self._decoders.shutdown(cancel_futures=True)
+        self._model.shutdown(cancel_futures=True)
+
+    def _run_batch(self) -> None:
+        photos: list[list[Pixels]] = []
+        answers = []
+        while self._waiting and len(photos) < self.captioner.runner.backend.max_batch:
+            pixels, answer = self._waiting.popleft()
+            if answer.set_running_or_notify_cancel():
+                photos.append(pixels)
+                answers.append(answer)
+        if not photos:
+            return
+        try:
+            captions = self.captioner.caption_pixels(photos, self.options)
+        except Exception as error:  # Each runtime has its own types, and no request may be left without an answer.
+            for answer in answers:
+                answer.set_exception(error)
+        else:
+            for answer, caption in zip(answers, captions, strict=True):
+                answer.set_result(caption)
