@@ -1,0 +1,57 @@
+"""The `runtime` dependency group is all that a device needs. `.ci/docker` also installs it for real."""
+
+import re
+import signal
+import subprocess
+import sys
+import tomllib
+from importlib import metadata
+from pathlib import Path
+
+import httpx
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
+RUNTIME = PROJECT["dependency-groups"]["runtime"]
+
+
+def installed_with(lines):
+    names = set()
+    for requirement in map(Requirement, lines):
+        if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
+            names |= {canonicalize_name(requirement.name), *installed_with(metadata.requires(requirement.name) or ())}
+    return names
+
+
+@pytest.fixture(scope="module")
+def lean():
+    """The `captk` command in a Python that can import no package outside the group."""
+    kept = installed_with(RUNTIME) | {"captk"}
+    owners = metadata.packages_distributions()
+    hidden = {module for module in owners if not kept & set(map(canonicalize_name, owners[module]))}
+    assert {"torch", "timm", "transformers", "onnx", "onnxruntime"} <= hidden
+    hide = f"sys.modules.update(dict.fromkeys({hidden - sys.stdlib_module_names}))"
+    return [sys.executable, "-c", f"import sys; {hide}; from captk.cli import main; main()"]
+
+
+def test_the_group_is_part_of_the_main_dependencies():
+    assert set(RUNTIME) < set(PROJECT["project"]["dependencies"])
+
+
+def test_the_group_is_enough_for_info(lean, bundle):
+    assert "openvino" in subprocess.check_output([*lean, "info", bundle], text=True)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT], ids=lambda stop: stop.name)
+def test_the_group_is_enough_to_caption_serve_and_stop_cleanly(lean, bundle, photos, stop):
+    caption = subprocess.check_output([*lean, "caption", photos[0], "--model", bundle], text=True).strip()
+    with subprocess.Popen([*lean, "serve", "--model", bundle, "--port=0"], stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(found[0] for line in server.stderr if (found := re.search(r"http://127\.0\.0\.1:\d+", line)))
+            answer = httpx.post(f"{url}/caption", files={"image": photos[0].read_bytes()}, timeout=60, trust_env=False)
+            assert answer.json()["caption"] == caption
+        finally:
+            server.send_signal(stop)
+        assert (server.stderr.read(), server.wait()) == ("", 0)
