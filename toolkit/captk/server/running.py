@@ -42,7 +42,7 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         # IPv4 first: `localhost` has both kinds of address, and clients try 127.0.0.1.
         family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM), key=lambda found: found[0])
-        listener = socket.create_server(address[:2], family=family)  # type: ignore[arg-type]
+        listener = socket.create_server(address[:2], family=family)
     except (socket.gaierror, UnicodeError) as error:
         raise CaptkError(f"cannot find the host {host} ({first_line(error)}); give --host an IP address") from error
     except OSError as error:
