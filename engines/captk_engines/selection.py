@@ -10,7 +10,7 @@ from captk_engines.bundle import Bundle
 from captk_engines.cuda.driver import NoGpu, find_gpu
 from captk_engines.decode import Runner
 from captk_engines.errors import CaptkError, UsageError, first_line
-from captk_engines.manifest import Precision, Variant
+from captk_engines.manifest import Precision
 from captk_engines.probe import ensure_probed
 from captk_engines.progress import log
 
@@ -62,8 +62,8 @@ CPU_ROUTES = (
 ROUTES = (*GPU_ROUTES, *CPU_ROUTES)
 
 
-def open_route(bundle: Bundle, route: Route, probe: bool = True) -> Runner:
-    """Load one route and probe it, or raise `Unavailable` with the reason."""
+def open_route(bundle: Bundle, route: Route, probe: bool = True, **extras: object) -> Runner:
+    """Load one route and probe it, or raise `Unavailable` with the reason. `extras` go to the route's factory."""
     if route.gpu:
         find_gpu()
     variant = bundle.manifest.variant(route.variant)
@@ -71,8 +71,8 @@ def open_route(bundle: Bundle, route: Route, probe: bool = True) -> Runner:
         raise Unavailable(f"{bundle.folder} has no {route.variant} variant; run {_HOW_TO_GET[route.precision]}")
     runner = None
     try:
-        factory: Callable[[Bundle, Variant], Backend] = resolve_name(route.factory)  # A lean install may lack it.
-        runner = Runner(bundle, variant, factory(bundle, variant))
+        factory: Callable[..., Backend] = resolve_name(route.factory)  # A lean install may lack it.
+        runner = Runner(bundle, variant, factory(bundle, variant, **extras))
         if probe:
             ensure_probed(runner)
         return runner

@@ -1,0 +1,45 @@
+import shutil
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def fp16_bundle(bundle, tmp_path_factory):
+    """The tiny bundle with its FP16 variant, and no engines. Tests only read it."""
+    from captk_calibration.variants import ensure_gpu_variant
+
+    folder = shutil.copytree(bundle, tmp_path_factory.mktemp("fp16") / "bundle")
+    return ensure_gpu_variant(folder, "fp16")[0].folder
+
+
+@pytest.fixture
+def gpu_folder(fp16_bundle, tmp_path, monkeypatch):
+    """A copy to change, with a cache of its own, so that no probe's verdict is remembered."""
+    monkeypatch.setenv("CAPTK_CACHE", str(tmp_path / "cache"))
+    return shutil.copytree(fp16_bundle, tmp_path / "bundle")
+
+
+@pytest.fixture
+def card(request):
+    from tests.engines.simulation.card import simulated_card
+
+    with simulated_card(getattr(request, "param", "tensorrt")) as simulated:
+        yield simulated
+
+
+@pytest.fixture
+def no_gpu():
+    from captk_engines.cuda.driver import present_gpu
+
+    if present_gpu():
+        pytest.skip("this is about machines with no GPU")
+
+
+@pytest.fixture(scope="session")
+def every_variant(fp16_bundle, photos, tmp_path_factory):
+    """The same with both INT8 variants."""
+    from captk_calibration.calibrate import calibrate_bundle
+
+    folder = shutil.copytree(fp16_bundle, tmp_path_factory.mktemp("variants") / "bundle")
+    calibrate_bundle(folder, photos[::4], tune=False, gpu=True)
+    return folder

@@ -1,0 +1,214 @@
+"""What the GPU back ends do beyond the common suite, on the simulated card."""
+
+import logging
+
+import msgspec
+import numpy as np
+import pytest
+
+from captk.building import build_engine
+from captk.routes import ROUTES
+from captk.selftest import checks
+from captk_engines.backends import onnxruntime_cuda
+from captk_engines.backends.base import Unavailable
+from captk_engines.bundle import Bundle, editing
+from captk_engines.errors import CaptkError, UsageError
+from captk_engines.probe import probe_photos
+from captk_engines.search_options import SearchOptions
+from captk_engines.selection import select
+
+BOTH_FLAVOURS = pytest.mark.parametrize("card", ["tensorrt", "tensorrt-rtx"], indirect=True)
+TWELVE_WORDS = SearchOptions(min_length=12, max_length=12)
+
+
+def load(folder, backend="tensorrt", **limits):
+    if backend == "tensorrt" and not Bundle.open(folder).manifest.engines:
+        build_engine(folder, **limits)
+    return select(Bundle.open(folder), backend, "fp16", ROUTES)[0]
+
+
+def two_photos(runner):
+    return probe_photos(runner.bundle)[:2]
+
+
+@pytest.mark.parametrize(
+    ("card", "backend"),
+    [("tensorrt", "tensorrt"), ("tensorrt-rtx", "tensorrt"), (None, "onnxruntime-cuda"), (None, "torch")],
+    indirect=["card"],
+)
+def test_a_batch_costs_one_upload_one_download_and_no_allocation(card, gpu_folder, backend):
+    runner = load(gpu_folder, backend)
+    runner.caption(two_photos(runner), TWELVE_WORDS)
+    card.driver.calls.clear()
+    before = card.trt and (card.trt.contexts, card.trt.plain_runs)
+    for _ in range(3):
+        runner.caption(two_photos(runner), TWELVE_WORDS)
+
+    downloads = [arguments[2] for name, arguments in card.driver.calls if name == "cuMemcpyDtoHAsync"]
+    flags = 11 // runner.backend.steps_between_checks  # Each is 4 bytes a photo.
+    assert [size == 8 for size in downloads] == 3 * ([True] * flags + [False])
+    assert card.driver.count("cuMemcpyHtoDAsync") == 3
+    assert not any(map(card.driver.count, ("cuMemAlloc", "cuMemHostAlloc", "cuGraphInstantiate")))
+    assert before == (card.trt and (card.trt.contexts, card.trt.plain_runs))  # Every run was a graph's replay.
+    runner.backend.close()
+    assert card.driver.held() == 0
+
+
+def test_other_shapes_need_no_more_buffers(card, gpu_folder):
+    runner = load(gpu_folder, max_batch=4, max_beam=5)
+    card.driver.calls.clear()
+    for batch in range(1, 5):
+        for beam in range(1, 6):
+            assert len(runner.caption(two_photos(runner)[:1] * batch, SearchOptions(beam, max_length=3))) == batch
+    assert card.driver.count("cuMemAlloc") == card.driver.count("cuMemHostAlloc") == 0
+
+
+def test_the_next_photos_go_up_before_the_host_waits_for_the_last(card, gpu_folder):
+    runner = load(gpu_folder, max_batch=2)
+    runner.caption(two_photos(runner), TWELVE_WORDS)
+    card.driver.calls.clear()
+    runner.caption(two_photos(runner) * 3, TWELVE_WORDS)
+    order = [name for name, _ in card.driver.calls if name in ("cuMemcpyHtoDAsync", "cuStreamSynchronize")]
+    up, waits = ["cuMemcpyHtoDAsync"], ["cuStreamSynchronize"] * 3
+    assert order == up + up + waits + up + waits + waits
+
+
+def test_photos_sent_ahead_and_then_dropped_are_not_captioned(card, gpu_folder):
+    runner = load(gpu_folder, max_batch=1)
+    first, second = two_photos(runner)
+    expected = runner.caption([first], SearchOptions())
+    with pytest.raises(UsageError, match="captk build-engine --max-beam 9"):
+        runner.caption([first, second], SearchOptions(beam=9))
+    assert runner.caption([first], SearchOptions()) == expected
+
+
+def test_an_engine_that_cannot_be_captured_still_runs(card, gpu_folder, caplog):
+    card.trt.capturable = False
+    runner = load(gpu_folder)
+    assert runner.caption(two_photos(runner), SearchOptions())[0].text
+    assert card.driver.count("cuGraphLaunch") == 0
+    assert "cannot be captured" in caplog.text
+
+
+@pytest.mark.parametrize("card", ["tensorrt-rtx"], indirect=True)
+def test_tensorrt_rtx_compiles_its_kernels_once(card, gpu_folder, tmp_path):
+    def compilations():
+        runner, before = load(gpu_folder), card.trt.compilations
+        runner.caption(two_photos(runner), SearchOptions(beam=2))
+        return card.trt.compilations - before
+
+    assert [compilations(), compilations()] == [1, 0]
+    for path in (tmp_path / "cache" / "tensorrt").glob("kernels-*"):
+        path.write_bytes(b"another card's")
+    assert [compilations(), compilations()] == [2, 0]
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"capability": 86}, "built for sm_86 but this GPU is sm_75"),
+        ({"release": "10.13.0.35"}, "built by TensorRT 10.13.0.35 but 11.4.0.1 is installed"),
+        ({"flavour": "tensorrt-rtx"}, "loads only in TensorRT-RTX"),
+        ({"step_graph": "0" * 64}, "built from other graphs"),
+    ],
+)
+def test_a_foreign_engine_is_caught_before_it_is_loaded(card, gpu_folder, change, reason):
+    build_engine(gpu_folder)
+    with editing(gpu_folder) as edit:
+        edit._change(engines=(msgspec.structs.replace(edit.bundle.manifest.engines[0], **change),))
+    card.trt.loads = 0
+    with pytest.raises(Unavailable, match=f"{reason}.*captk build-engine .*bundle --fp16$"):
+        load(gpu_folder)
+    assert card.trt.loads == 0
+    build_engine(gpu_folder)
+    assert load(gpu_folder).backend.name == "tensorrt"
+
+
+@BOTH_FLAVOURS
+def test_engines_that_fail_their_probe_are_not_kept(card, gpu_folder):
+    before = sorted(gpu_folder.iterdir())
+    card.trt.distort = lambda result: result * 1.2 if result.dtype == np.float32 and len(result) > 1 else result
+    with pytest.raises(Unavailable, match="failed its probe at batch 2"):
+        build_engine(gpu_folder)
+    assert sorted(gpu_folder.iterdir()) == before
+    assert card.driver.held() == 0
+
+
+def test_the_suite_notices_a_fault_that_the_probe_is_too_small_for(card, gpu_folder):
+    card.trt.distort = lambda result: result[[0, 1, 1, *range(3, len(result))]] if len(result) > 2 else result
+    runner = load(gpu_folder)
+    reference = checks.Reference.measure(select(runner.bundle, "onnxruntime", "fp32")[0])
+    with pytest.raises(checks.CheckFailed, match="at batch 3"):
+        checks.each_photo_keeps_its_own_results_in_a_batch(runner, reference)
+
+
+def test_auto_uses_the_gpu_without_engines_and_says_how_to_get_them(card, gpu_folder, caplog):
+    def taken():
+        caplog.clear()
+        with caplog.at_level(logging.INFO, "captk"):
+            runner = select(Bundle.open(gpu_folder), routes=ROUTES)[0]
+        return runner.backend.name, runner.variant.name
+
+    assert taken() == ("onnxruntime-cuda", "fp16")
+    assert f"captk build-engine {gpu_folder} --fp16" in caplog.text
+    card.ort.providers = ["CPUExecutionProvider"]
+    assert taken() == ("torch", "fp16")
+    build_engine(gpu_folder)
+    assert taken() == ("tensorrt", "fp16")
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("card", [None], indirect=True)
+def test_a_missing_tensorrt_is_named_and_nothing_takes_its_place(card, gpu_folder):
+    with pytest.raises(Unavailable, match="no fp16 engines yet; pip install tensorrt and run captk build-engine"):
+        select(Bundle.open(gpu_folder), "tensorrt")
+    with pytest.raises(CaptkError, match=r"^TensorRT is not installed; pip install tensorrt$"):
+        build_engine(gpu_folder)
+
+
+def test_an_old_tensorrt_is_refused(card, gpu_folder):
+    card.trt.__version__ = "10.3.0"
+    with pytest.raises(CaptkError, match=r"10\.3\.0 is older than 10\.12"):
+        build_engine(gpu_folder)
+
+
+def test_a_driver_without_a_card_counts_as_no_gpu(card, gpu_folder):
+    card.driver.devices = 0
+    with pytest.raises(Unavailable, match=r"finds no GPU \(CUDA_ERROR_NO_DEVICE\)"):
+        select(Bundle.open(gpu_folder), "tensorrt")
+    assert select(Bundle.open(gpu_folder), routes=ROUTES)[0].backend.name == "openvino"
+
+
+def test_a_full_card_is_passed_over_and_left_clean(card, gpu_folder):
+    build_engine(gpu_folder)
+    card.driver.memory = 340_000  # Room for the pixels, and no more.
+    runner, passed_over = select(Bundle.open(gpu_folder), routes=ROUTES)
+    assert runner.backend.name == "openvino"
+    assert "tensorrt fp16: the GPU is out of memory" in "\n".join(passed_over)
+    assert card.driver.count("cuMemAlloc") and card.driver.held() == 0
+
+
+def test_a_closed_or_forgotten_model_frees_the_card(card, gpu_folder):
+    runner = load(gpu_folder)
+    runner.backend.close()
+    runner.backend.close()
+    with pytest.raises(CaptkError, match="has been closed"):
+        runner.caption(two_photos(runner), SearchOptions())
+    runner = load(gpu_folder)
+    runner.encode(two_photos(runner))
+    assert card.driver.held()
+    del runner
+    assert card.driver.held() == 0
+
+
+def test_onnxruntime_may_not_move_products_to_the_cpu(card, gpu_folder, capsys):
+    card.ort.on_cpu = ["Shape", "MatMul"]
+    with pytest.raises(Unavailable, match="would run MatMul of encoder"):
+        load(gpu_folder, "onnxruntime-cuda")
+    assert capsys.readouterr().out == ""
+
+
+def test_the_real_onnxruntime_is_caught_when_it_cannot_use_cuda(no_gpu, bundle, capfd):
+    with pytest.raises(Unavailable, match=r"fell back to the CPU|cannot start CUDA|has no CUDA"):
+        onnxruntime_cuda._session(bundle / "step.onnx")
+    assert capfd.readouterr() == ("", "")
