@@ -1,13 +1,16 @@
 """Activation ranges, recorded while the FP32 graphs caption real photos."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from captk_calibration.graph import F32, graph_bytes, load_graph, structure_of
+from captk_calibration.graph import F32, constant, graph_bytes, load_graph, structure_of
+from captk_calibration.layers import find_layers
+from captk_calibration.record import Peaks
 from captk_engines.backends.onnxruntime import OnnxRuntime, cpu_session
 from captk_engines.bundle import Bundle
 from captk_engines.decode import Runner
@@ -15,51 +18,86 @@ from captk_engines.images import Pixels
 from captk_engines.search_options import SearchOptions
 
 _NOTABLE = 1024.0  # Smaller peaks are far from any overflow, and are not worth storing.
+_REDUCTIONS = ("ReduceMin", "ReduceMax", "ReduceSum", "ReduceSumSquare")
+
+
+@dataclass(frozen=True)
+class Channels:
+    """Statistics of each channel of a layer's input."""
+
+    low: np.ndarray
+    high: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+    rows: float  # That the layer multiplies in one run.
 
 
 class Observer:
-    """Stands in for a session, and keeps the largest magnitude that each float tensor has had."""
+    """Stands in for a session, and records its tensors. They are reduced inside the graph, so none is kept whole."""
 
     def __init__(self, model: ir.Model) -> None:
         self.structure = structure_of(model)
         graph = model.graph
         self._own = [value.name for value in graph.outputs]
-        watched = [
-            value for value in (*graph.inputs, *(v for node in graph for v in node.outputs)) if value.dtype == F32
-        ]
-        self._names = [str(value.name) for value in watched]
-        for index, value in enumerate(watched):  # Reduced inside the graph, so that no activation is kept.
-            magnitude = ir.node("Abs", [value])
-            peak = ir.node("ReduceMax", magnitude.outputs, {"keepdims": 0}, outputs=[ir.val(f"peak_{index}", F32)])
-            if (producer := value.producer()) is not None:
-                producer.append([magnitude, peak])
+        floats = [value for value in (*graph.inputs, *(v for node in graph for v in node.outputs)) if value.dtype == F32]
+        self._peaks = {str(value.name): 0.0 for value in floats}
+        layers = find_layers(graph)
+        self._totals: dict[str, list[np.ndarray]] = {layer.key: [] for layer in layers}
+        self._runs = 0
+
+        def watch(source: ir.Value, first: ir.Node, *last: ir.Node) -> None:
+            if (producer := source.producer()) is not None:
+                producer.append([first, *last])
             else:
-                graph.extend([magnitude, peak])
-            graph.outputs.append(peak.outputs[0])
+                graph.extend([first, *last])
+            for node in last:
+                node.outputs[0].name = f"observed_{len(graph.outputs)}"
+                graph.outputs.append(node.outputs[0])
+
+        for value in floats:
+            magnitude = ir.node("Abs", [value])
+            watch(value, magnitude, ir.node("ReduceMax", magnitude.outputs, {"keepdims": 0}))
+        down = constant(graph, "observed_axis", np.array([0]))
+        for layer in layers:
+            rows = ir.node("Flatten", [layer.activation], {"axis": -1})
+            reductions = [ir.node(op, [rows.outputs[0], down], {"keepdims": 0}) for op in _REDUCTIONS]
+            watch(layer.activation, rows, *reductions, ir.node("Shape", rows.outputs, {"end": 1}))
         self._session = cpu_session(graph_bytes(model), optimise=False)
-        self._peaks = np.zeros(len(watched), np.float32)
 
     def run(self, names: Sequence[str], feed: dict[str, Any]) -> list[np.ndarray]:
-        results = self._session.run(None, feed)
-        self._peaks = np.fmax(self._peaks, np.nan_to_num(results[len(self._own) :]))
-        return [results[self._own.index(name)] for name in names]
+        results = iter(self._session.run(None, feed))
+        own = {name: next(results) for name in self._own}
+        self._peaks = {name: float(np.fmax(peak, np.nan_to_num(next(results)))) for name, peak in self._peaks.items()}
+        for key, totals in self._totals.items():
+            found = [next(results).astype(np.float64) for _ in range(len(_REDUCTIONS) + 1)]
+            merges = (np.minimum, np.maximum, np.add, np.add, np.add)
+            self._totals[key] = [merge(a, b) for merge, a, b in zip(merges, totals, found, strict=False)] or found
+        self._runs += 1
+        return [own[name] for name in names]
 
     @property
     def peaks(self) -> dict[str, float]:
-        return {name: float(peak) for name, peak in zip(self._names, self._peaks, strict=True) if peak >= _NOTABLE}
+        return {name: peak for name, peak in self._peaks.items() if peak >= _NOTABLE}
+
+    @property
+    def channels(self) -> dict[str, Channels]:
+        found = {}
+        for key, (low, high, total, squares, rows) in self._totals.items():
+            mean = total / rows
+            found[key] = Channels(low, high, mean, (squares / rows - mean**2).clip(min=0), rows.item() / self._runs)
+        return found
 
 
 class _Observed(OnnxRuntime):
-    max_batch = 1
-
     def _session(self, graph: Path) -> Observer:
         return Observer(load_graph(graph))
 
 
-def record_peaks(bundle: Bundle, photos: Iterable[Sequence[Pixels]]) -> dict[str, dict[str, float]]:
-    """The notable peaks of both graphs, by each graph's structure."""
+def record_ranges(bundle: Bundle, photos: Iterable[Sequence[Pixels]]) -> tuple[Peaks, dict[str, Channels]]:
+    """The notable peaks of both graphs, and the channels of each of the encoder's layers."""
     backend = _Observed(bundle, bundle.manifest.fp32)
     runner = Runner(bundle, bundle.manifest.fp32, backend)
     for photo in photos:
         runner.caption([photo], SearchOptions())
-    return {observer.structure: observer.peaks for observer in (backend._encoder, backend._step)}
+    encoder, step = backend._encoder, backend._step
+    return {encoder.structure: encoder.peaks, step.structure: step.peaks}, encoder.channels

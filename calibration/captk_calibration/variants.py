@@ -1,70 +1,134 @@
 """Making a bundle's lower-precision variants from its FP32 graphs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from captk_calibration.compare import collect, judge
-from captk_calibration.fp16 import to_fp16
+from captk_calibration.compare import LEAST_SIMILARITY, Outputs, collect, judge, similarities
+from captk_calibration.fp16 import SAFE, to_fp16
 from captk_calibration.graph import graph_bytes, load_graph, structure_of
-from captk_calibration.ranges import record_peaks
-from captk_calibration.record import Calibration
+from captk_calibration.int8 import to_int8
+from captk_calibration.layers import find_layers
+from captk_calibration.ranges import record_ranges
+from captk_calibration.record import Calibration, read_calibration
 from captk_calibration.simulation import Simulation
-from captk_engines.backends.base import Unavailable
+from captk_engines.backends.base import Backend, Unavailable
 from captk_engines.backends.onnxruntime import OnnxRuntime
+from captk_engines.backends.openvino import OpenVino
 from captk_engines.bundle import Bundle, BundleEdit, editing
 from captk_engines.decode import Runner
+from captk_engines.errors import CaptkError
 from captk_engines.images import Pixels
-from captk_engines.manifest import Expected, Variant
-from captk_engines.probe import measure, probe_photos
-from captk_engines.selection import CPU_ROUTES, open_route
+from captk_engines.manifest import Expected, Precision, Variant
+from captk_engines.probe import expected_features, measure, probe_photos
+from captk_engines.progress import log
 
-# How far another runtime or device may stray from a variant's own results: features, then scores.
-_TOLERANCES = {"bf16": (0.08, 0.5), "fp16": (0.03, 0.25), "int8": (0.3, 1.5)}
+BF16, FP16, INT8_CPU, INT8_GPU = "bf16", "fp16", "int8-cpu", "int8-gpu"
+# How far another runtime or device may stray from a variant's own results: its features, then its scores.
+_TOLERANCES = {"bf16": (0.08, 0.5), "fp16": (0.03, 0.25), "int8": (0.25, 1.25)}
 
 
-def sample_views(bundle: Bundle) -> list[Sequence[Pixels]]:
+def add_variants(folder: Path, calibration: Calibration | None) -> None:
+    """Give a new bundle the variants that a CPU runs: BF16 and, with a calibration, INT8."""
+    with editing(folder) as edit:
+        fp32 = edit.bundle.manifest.fp32
+        expected = Expected(fp32.expected.features, fp32.expected.scores, *_TOLERANCES[BF16])
+        checks = calibration.checks.get(BF16, ()) if calibration else ()
+        variant = replace(fp32, name=BF16, precision="bf16", target="cpu", expected=expected, checks=checks)
+        edit.put_variant(variant)
+        if not checks:
+            with suppress(Unavailable):  # On a CPU without BF16 it stays unchecked, and `auto` leaves it alone.
+                _check_on_samples(edit, variant, OpenVino(edit.bundle, variant))
+        if calibration:
+            edit.put_calibration(msgspec.json.encode(calibration))
+            add_int8_cpu(edit, calibration)
+
+
+def ensure_gpu_variant(folder: Path, precision: str) -> tuple[Bundle, Variant]:
+    """The bundle's `fp16` or `int8-gpu` variant, made and compared with FP32 first if it is not there."""
+    name = INT8_GPU if precision == "int8" else FP16
+    if Bundle.open(folder).manifest.variant(name) is None:
+        with editing(folder) as edit:
+            calibration = stored_calibration(edit.bundle)
+            if name == INT8_GPU and calibration is None:
+                raise CaptkError(f"INT8 needs activation ranges; run captk calibrate PHOTOS --model {folder}")
+            add_gpu_variant(edit, name, calibration)
+    bundle = Bundle.open(folder)
+    variant = bundle.manifest.variant(name)
+    if variant is None:
+        raise CaptkError(f"no layer of {folder} can be made INT8; use --fp16")
+    return bundle, variant
+
+
+def stored_calibration(bundle: Bundle) -> Calibration | None:
+    name = bundle.manifest.calibration
+    return read_calibration(bundle.file(name)) if name else None
+
+
+def add_int8_cpu(edit: BundleEdit, calibration: Calibration) -> None:
+    """The step stays as it is: it is a tenth of the time, and its rounding would go straight into the words."""
+    log.info("writing the INT8 variant for CPUs")
+    fp32 = edit.bundle.manifest.fp32
+    model = load_graph(edit.bundle.file(fp32.encoder))
+    if to_int8(model, calibration.layers, signed=False):
+        encoder = edit.add_file(f"encoder-{INT8_CPU}.onnx", graph_bytes(model))
+        del model
+        _finish(edit, replace(fp32, name=INT8_CPU, precision="int8", target="cpu", encoder=encoder), calibration)
+
+
+def add_gpu_variant(edit: BundleEdit, name: str, calibration: Calibration | None) -> None:
+    """FP16, or INT8 layers with the rest in FP16."""
+    log.info(f"writing the {name} variant")
+    bundle, fp32 = edit.bundle, edit.bundle.manifest.fp32
+    peaks, files = calibration.peaks if calibration else {}, {}
+    for role, source in (("encoder", fp32.encoder), ("step", fp32.step)):
+        model = load_graph(bundle.file(source))
+        structure = structure_of(model)
+        if structure not in peaks:
+            peaks, _ = record_ranges(bundle, _sample_views(bundle))
+        if name == INT8_GPU and role == "encoder" and calibration:
+            near_overflow = {tensor for tensor, peak in peaks[structure].items() if peak > SAFE}
+            ranges = dict(calibration.layers)
+            for layer in find_layers(model.graph):
+                if near_overflow & {value.name for node in layer.products for value in (*node.inputs, *node.outputs)}:
+                    ranges.pop(layer.key, None)
+            if not to_int8(model, ranges, signed=True):
+                return
+        if endangered := to_fp16(model, peaks[structure]):
+            log.info(f"{endangered} nodes of the {role} come near FP16's limit, and are kept in FP32 or rescaled")
+        files[role] = edit.add_file(f"{role}-{name if role == 'encoder' else FP16}.onnx", graph_bytes(model))
+    precision: Precision = "fp16" if name == FP16 else "int8"
+    _finish(edit, replace(fp32, name=name, precision=precision, target="gpu", **files), calibration)
+
+
+def _finish(edit: BundleEdit, variant: Variant, calibration: Calibration | None) -> None:
+    """Store a new variant's probe, and a verdict: the calibration's if the probe bears it out, else a fresh one."""
+    runtime: Callable[[Bundle, Variant], Backend] = Simulation if variant.target == "gpu" else OnnxRuntime
+    backend, exact = runtime(edit.bundle, variant), expected_features(edit.bundle, edit.bundle.manifest.fp32)
+    features, scores = measure(Runner(edit.bundle, variant, backend), probe_photos(edit.bundle))
+    if not (np.isfinite(features).all() and np.isfinite(scores).all()):
+        raise CaptkError(f"the {variant.name} variant overflows on the sample photos; run captk calibrate on more photos")
+    stored = edit.add_file(f"probe-{variant.name}.f32", features.astype("<f4").tobytes())
+    variant = replace(variant, expected=Expected(stored, tuple(scores.tolist()), *_TOLERANCES[variant.precision]))
+    checks = calibration.checks.get(variant.name) if calibration else None
+    if checks and similarities(Outputs(exact, []), Outputs(features, [])).mean() >= LEAST_SIMILARITY[variant.precision]:
+        edit.put_variant(replace(variant, checks=checks))
+    else:
+        _check_on_samples(edit, variant, backend)
+
+
+def _sample_views(bundle: Bundle) -> list[Sequence[Pixels]]:
     """The probe's photos and their mirror images: all the photos that there are when the user has given none."""
     photos = probe_photos(bundle)
     return photos + [[np.ascontiguousarray(pixels[:, ::-1]) for pixels in photo] for photo in photos]
 
 
-def add_variants(folder: Path, calibration: Calibration | None) -> None:
-    with editing(folder) as edit:
-        fp32 = edit.bundle.manifest.fp32
-        expected = replace(fp32.expected, feature_tolerance=0.08, score_tolerance=0.5)
-        edit.put_variant(replace(fp32, name="bf16", precision="bf16", target="cpu", expected=expected, checks=()))
-        route = next(route for route in CPU_ROUTES if route.variant == "bf16")
-        try:
-            _check(edit, open_route(edit.bundle, route, probe=False))
-        except Unavailable:
-            pass
-
-
-def ensure_gpu_variant(folder: Path, precision: str) -> tuple[Bundle, Variant]:
-    """The bundle's `fp16` or `int8-gpu` variant, made and compared with FP32 first if it is not there."""
-    with editing(folder) as edit:
-        if edit.bundle.manifest.variant("fp16") is None:
-            fp32 = edit.bundle.manifest.fp32
-            peaks = record_peaks(edit.bundle, sample_views(edit.bundle))
-            names = []
-            for role, source in (("encoder", fp32.encoder), ("step", fp32.step)):
-                model = load_graph(edit.bundle.file(source))
-                to_fp16(model, peaks[structure_of(model)])
-                names.append(edit.add_file(f"{role}-fp16.onnx", graph_bytes(model)))
-            variant = replace(fp32, name="fp16", precision="fp16", target="gpu", encoder=names[0], step=names[1])
-            runner = Runner(edit.bundle, variant, Simulation(edit.bundle, variant))
-            features, scores = measure(runner, probe_photos(edit.bundle))
-            stored = edit.add_file("probe-fp16.f32", features.astype("<f4").tobytes())
-            variant = replace(variant, expected=Expected(stored, tuple(scores.tolist()), *_TOLERANCES["fp16"]))
-            _check(edit, Runner(edit.bundle, variant, runner.backend))
-    bundle = Bundle.open(folder)
-    return bundle, bundle.manifest.variant("fp16")
-
-
-def _check(edit: BundleEdit, runner: Runner) -> None:
-    fp32, photos = edit.bundle.manifest.fp32, sample_views(edit.bundle)
-    reference = collect(Runner(edit.bundle, fp32, OnnxRuntime(edit.bundle, fp32)), photos)
-    edit.put_variant(replace(runner.variant, checks=(judge(runner, reference, collect(runner, photos)),)))
+def _check_on_samples(edit: BundleEdit, variant: Variant, backend: Backend) -> None:
+    bundle, fp32 = edit.bundle, edit.bundle.manifest.fp32
+    runner, photos = Runner(bundle, variant, backend), _sample_views(bundle)
+    reference = collect(Runner(bundle, fp32, OnnxRuntime(bundle, fp32)), photos)
+    edit.put_variant(replace(variant, checks=(judge(runner, reference, collect(runner, photos)),)))

@@ -10,6 +10,7 @@ from captk_engines.backends.base import Unavailable
 from captk_engines.bundle import MANIFEST, Bundle, DamagedBundle
 from captk_engines.decode import Runner
 from captk_engines.images import Pixels
+from captk_engines.manifest import Variant
 from captk_engines.search_options import SearchOptions
 from captk_engines.storage import cache_dir
 
@@ -18,6 +19,10 @@ def probe_photos(bundle: Bundle) -> list[Sequence[Pixels]]:
     probe = bundle.manifest.probe
     named = zip(probe.pixels, bundle.manifest.tensors.pixels, strict=True)
     return list(zip(*(_read(bundle, name, "u1", spec.sized(probe.photos)) for name, spec in named), strict=True))
+
+
+def expected_features(bundle: Bundle, variant: Variant) -> np.ndarray:
+    return _read(bundle, variant.expected.features, "<f4", (bundle.manifest.probe.photos, -1))
 
 
 def measure(runner: Runner, photos: Sequence[Sequence[Pixels]]) -> tuple[np.ndarray, np.ndarray]:
@@ -31,7 +36,7 @@ def measure(runner: Runner, photos: Sequence[Sequence[Pixels]]) -> tuple[np.ndar
 def run_probe(runner: Runner) -> None:
     """Raise `Unavailable` unless the results are within tolerance, both alone and in a batch."""
     expected, photos = runner.variant.expected, probe_photos(runner.bundle)
-    features = _read(runner.bundle, expected.features, "<f4", (len(expected.scores), -1))
+    features = expected_features(runner.bundle, runner.variant)
     for count in sorted({1, min(len(photos), runner.backend.max_batch)}):
         found, scores = measure(runner, photos[:count])
         with np.errstate(all="ignore"):

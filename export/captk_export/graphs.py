@@ -11,6 +11,7 @@ from torch import nn
 from captk_engines.errors import CaptkError, first_line
 from captk_engines.manifest import TensorSpec
 from captk_export.cleanup import clean_up
+from captk_export.lean import lean_modules
 
 OPSET = 20  # The first with Gelu as one operator. TensorRT 10.12 reads it.
 _EXAMPLE = (2, 3)  # A batch or beam of 1 would be traced as a constant.
@@ -24,8 +25,10 @@ def trace(module: nn.Module, inputs: Sequence[TensorSpec], outputs: Sequence[Ten
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            with lean_modules(module):
+                traced = torch.export.export(module, examples, dynamic_shapes=dynamic, strict=False)
             program = torch.onnx.export(
-                torch.export.export(module, examples, dynamic_shapes=dynamic, strict=False),
+                traced,
                 input_names=[spec.name for spec in inputs],
                 output_names=[spec.name for spec in outputs],
                 opset_version=OPSET,

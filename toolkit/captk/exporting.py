@@ -89,7 +89,8 @@ def _is_current(folder: Path, checkpoint: Checkpoint) -> bool:
             bundle.file(name)
     except CaptkError:
         return False
-    return bundle.manifest.weights_sha256 == checkpoint.record.weights_sha256
+    lacks_calibration = bundle.manifest.calibration is None and (checkpoint.folder / CALIBRATION).exists()
+    return bundle.manifest.weights_sha256 == checkpoint.record.weights_sha256 and not lacks_calibration
 
 
 def _require_free(folder: Path, checkpoint: Checkpoint, overwrite: bool) -> None:

@@ -61,9 +61,7 @@ def checkpoint_of(bundle: Bundle) -> Checkpoint:
 def cached_bundle_folder(checkpoint: Checkpoint) -> Path:
     """Where the user's cache keeps this checkpoint's bundle, whether or not it has been made."""
     identity = f"{_EXPORT_REVISION} {checkpoint_name(checkpoint)}".encode(errors="surrogateescape")
-    for name in (RECORD, CALIBRATION):
-        if (checkpoint.folder / name).exists():
-            identity += (checkpoint.folder / name).read_bytes()
+    identity += (checkpoint.folder / RECORD).read_bytes()
     return cache_dir("bundles") / f"{checkpoint.folder.resolve().name}-{hashlib.sha256(identity).hexdigest()[:12]}"
 
 

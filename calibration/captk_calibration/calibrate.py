@@ -1,0 +1,54 @@
+"""Calibration: from photos to activation ranges, and from those to a bundle's FP16 and INT8 variants."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from captk_calibration.graph import load_graph
+from captk_calibration.layers import find_layers
+from captk_calibration.ranges import record_ranges
+from captk_calibration.record import Calibration
+from captk_calibration.sensitivity import measure_errors, sensitive_layers
+from captk_calibration.smoothing import choose_range
+from captk_calibration.variants import FP16, INT8_GPU, add_gpu_variant, add_int8_cpu
+from captk_engines.bundle import Bundle, editing
+from captk_engines.images import Photo, Pixels, load_pixels
+from captk_engines.progress import log, progress
+
+_SENSITIVITY_PHOTOS = 3
+_WEIGHT_ROWS = 16  # Reading a layer's weights from memory takes about as long as multiplying this many rows by them.
+
+
+def calibrate_bundle(folder: Path, photos: Sequence[Photo], tune: bool = True, gpu: bool = False) -> Calibration:
+    """Record ranges on `photos` and write `int8-cpu`, and with `gpu` also `fp16` and `int8-gpu`.
+
+    With `tune`, the layers that INT8 harms the most stay in higher precision.
+    """
+    with editing(folder) as edit:
+        pixels = [load_pixels(photo, edit.bundle.manifest.sizes) for photo in photos]
+        calibration = _calibrate(edit.bundle, pixels, tune)
+        edit.put_calibration(msgspec.json.encode(calibration))
+        add_int8_cpu(edit, calibration)
+        for name in (FP16, INT8_GPU) if gpu else ():
+            add_gpu_variant(edit, name, calibration)
+    return calibration
+
+
+def _calibrate(bundle: Bundle, photos: Sequence[Sequence[Pixels]], tune: bool) -> Calibration:
+    peaks, channels = record_ranges(bundle, progress(photos, "recording ranges"))
+    model = load_graph(bundle.file(bundle.manifest.fp32.encoder))
+    ranges, costs = {}, {}
+    for layer in find_layers(model.graph):
+        weights = np.concatenate(layer.weights, 1)
+        ranges[layer.key] = choose_range(channels[layer.key], weights)
+        costs[layer.key] = weights.size * (channels[layer.key].rows + _WEIGHT_ROWS)
+    if tune and ranges:
+        batch = zip(bundle.manifest.tensors.pixels, zip(*photos[:_SENSITIVITY_PHOTOS], strict=True), strict=True)
+        errors = measure_errors(model, ranges, {spec.name: np.stack(pixels) for spec, pixels in batch})
+        kept = sensitive_layers(errors, costs)
+        share = sum(costs[key] for key in kept) / sum(costs.values())
+        log.info(f"{len(kept)} of {len(ranges)} layers, {share:.0%} of their work, are too sensitive for INT8")
+        ranges = {key: own for key, own in ranges.items() if key not in kept}
+    return Calibration(photos=len(photos), peaks=peaks, layers=ranges)

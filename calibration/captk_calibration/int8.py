@@ -1,0 +1,65 @@
+"""Writing INT8 into a graph as QuantizeLinear and DequantizeLinear pairs around its linear layers."""
+
+from collections.abc import Mapping
+
+import ml_dtypes
+import numpy as np
+import onnx_ir as ir
+from onnxruntime.quantization.quant_utils import quantize_nparray
+
+from captk_calibration.graph import F32, constant, follow, insert, values_of
+from captk_calibration.layers import Layer, find_layers
+from captk_calibration.record import LayerRange
+from captk_calibration.smoothing import LEVELS
+
+
+def to_int8(model: ir.Model, ranges: Mapping[str, LayerRange], signed: bool) -> int:
+    """Quantise the layers that have a range, and return how many those were.
+
+    Every zero point is 0. TensorRT takes `signed` activations alone; x86 multiplies unsigned ones by signed weights.
+    """
+    layers = [layer for layer in find_layers(model.graph) if layer.key in ranges]
+    for layer in layers:
+        _quantise(model.graph, layer, ranges[layer.key], signed)
+    return len(layers)
+
+
+def _quantise(graph: ir.Graph, layer: Layer, own: LayerRange, signed: bool) -> None:
+    def named(role: str, values: np.ndarray) -> ir.Value:
+        return constant(graph, f"{layer.key}.{role}", values)
+
+    # level = round(x * gain + offset) * scale. The constants are ones that BF16 and FP16 hold exactly.
+    centre, step, mean = own.unpack()
+    scale = np.float32(2 ** np.round(np.log2(np.median(step))))
+    gain = (scale / step).astype(ml_dtypes.bfloat16).astype(np.float32)
+    offset = np.round((0 if signed else LEVELS + 1) - centre * gain / scale) * scale
+    offset = offset.astype(ml_dtypes.bfloat16).astype(np.float32)
+
+    first, kind = layer.products[0], ir.DataType.INT8 if signed else ir.DataType.UINT8
+    grid = [named("scale", np.array(scale)), named("zero", np.zeros((), kind.numpy()))]
+    value = insert(first, "Mul", [layer.activation, named("gain", gain)], F32)
+    value = insert(first, "Add", [value, named("offset", offset)], F32)
+    value = insert(first, "DequantizeLinear", [insert(first, "QuantizeLinear", [value, *grid], kind), *grid], F32)
+
+    for product, weights in zip(layer.products, layer.weights, strict=True):
+        smoothed = weights / gain[:, None]
+        scales = (np.abs(smoothed).max(0) / LEVELS).clip(min=2.0**-20).astype(np.float16).astype(np.float32)
+        levels = quantize_nparray(int(ir.DataType.INT8), smoothed, scales, np.int8(0), -LEVELS, LEVELS)
+        stored = [named("weights", levels), named("scales", scales), named("zeros", np.zeros(len(scales), np.int8))]
+        product.replace_input_with(0, value)
+        product.replace_input_with(1, insert(product, "DequantizeLinear", stored, F32, axis=1))
+        # This undoes the offset, and makes the layer exact for its mean input despite the rounded weights.
+        correction = mean.astype(np.float64) @ weights - ((mean * gain + offset).astype(np.float64) @ levels) * scales
+        _add_bias(graph, product, correction.astype(np.float32), f"{layer.key}.bias")
+
+
+def _add_bias(graph: ir.Graph, product: ir.Node, correction: np.ndarray, name: str) -> None:
+    """Merged with the layer's own bias where it has one, so that runtimes add it before they round the result."""
+    result = product.outputs[0]
+    if len(result.uses()) == 1 and not result.is_graph_output():
+        ((user, index),) = result.uses()
+        bias = values_of(user.inputs[1 - index]) if user.op_type == "Add" else None
+        if bias is not None and bias.shape == correction.shape:
+            user.replace_input_with(1 - index, constant(graph, name, bias + correction))
+            return
+    follow(result, "Add", [constant(graph, name, correction)], F32)
