@@ -39,7 +39,9 @@ class Observer:
         self.structure = structure_of(model)
         graph = model.graph
         self._own = [value.name for value in graph.outputs]
-        floats = [value for value in (*graph.inputs, *(v for node in graph for v in node.outputs)) if value.dtype == F32]
+        floats = [
+            value for value in (*graph.inputs, *(v for node in graph for v in node.outputs)) if value.dtype == F32
+        ]
         self._peaks = {str(value.name): 0.0 for value in floats}
         layers = find_layers(graph)
         self._totals: dict[str, list[np.ndarray]] = {layer.key: [] for layer in layers}

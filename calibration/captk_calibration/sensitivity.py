@@ -15,7 +15,9 @@ from captk_engines.progress import progress
 ERROR_BUDGET = 0.01  # On the summed relative squared error of the features, from rounding activations.
 
 
-def measure_errors(model: ir.Model, ranges: Mapping[str, LayerRange], feed: Mapping[str, np.ndarray]) -> dict[str, float]:
+def measure_errors(
+    model: ir.Model, ranges: Mapping[str, LayerRange], feed: Mapping[str, np.ndarray]
+) -> dict[str, float]:
     """The relative squared error of the encoder's outputs when one layer's input is rounded, for each layer.
 
     Each layer gets a switch, so that one session serves for all.
@@ -30,7 +32,14 @@ def measure_errors(model: ir.Model, ranges: Mapping[str, LayerRange], feed: Mapp
         centre, step = (constant(graph, layer.key, values) for values in ranges[layer.key].unpack()[:2])
         switch = insert(first, "Gather", [switches, constant(graph, layer.key, np.array(index))], F32)
         value = exact
-        rounding = (("Sub", [centre]), ("Div", [step]), ("Round", []), ("Clip", limits), ("Mul", [step]), ("Add", [centre]))
+        rounding = (
+            ("Sub", [centre]),
+            ("Div", [step]),
+            ("Round", []),
+            ("Clip", limits),
+            ("Mul", [step]),
+            ("Add", [centre]),
+        )
         for op, others in (*rounding, ("Sub", [exact]), ("Mul", [switch]), ("Add", [exact])):
             value = insert(first, op, [value, *others], F32)
         for product in layer.products:

@@ -111,7 +111,9 @@ def _finish(edit: BundleEdit, variant: Variant, calibration: Calibration | None)
     backend, exact = runtime(edit.bundle, variant), expected_features(edit.bundle, edit.bundle.manifest.fp32)
     features, scores = measure(Runner(edit.bundle, variant, backend), probe_photos(edit.bundle))
     if not (np.isfinite(features).all() and np.isfinite(scores).all()):
-        raise CaptkError(f"the {variant.name} variant overflows on the sample photos; run captk calibrate on more photos")
+        raise CaptkError(
+            f"the {variant.name} variant overflows on the sample photos; run captk calibrate on more photos"
+        )
     stored = edit.add_file(f"probe-{variant.name}.f32", features.astype("<f4").tobytes())
     variant = replace(variant, expected=Expected(stored, tuple(scores.tolist()), *_TOLERANCES[variant.precision]))
     checks = calibration.checks.get(variant.name) if calibration else None

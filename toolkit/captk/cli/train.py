@@ -3,11 +3,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from captk.cli._options import Images
+
 
 def run(
     data: Annotated[Path, Argument(help="COCO or Karpathy JSON, Flickr8k or 30k, CSV, TSV, JSON Lines, or a folder.")],
     out: Annotated[Path, Option(help="The folder for the checkpoint.")],
-    images: Annotated[Path | None, Option(help="Where the photos are, if not beside the captions.")] = None,
+    images: Images = None,
     recipe: Annotated[str, Option(help="quick, default, fast, paper, or a TOML file.")] = "quick",
     encoder: Annotated[list[str] | None, Option(help="An alias, id or folder, with @SIZE. Repeat it to fuse.")] = None,
     embedding: Annotated[str | None, Option(help="bert, mbert, tacl, glove, learned, an id or a file.")] = None,
