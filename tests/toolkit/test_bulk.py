@@ -122,7 +122,8 @@ def test_any_file_name_resumes(run, out):
 @both_layouts
 def test_a_file_saved_again_by_an_editor_resumes(run, out):
     run(ALBUM[:2], out=out)
-    Path(out).write_bytes(b"\xef\xbb\xbf" + Path(out).read_bytes().replace(b"\n", b"\r\n\r\n"))
+    content = Path(out).read_bytes().replace(b"path,caption", b'"path","caption"')
+    Path(out).write_bytes(b"\xef\xbb\xbf" + content.replace(b"\n", b"\r\n\r\n"))
     assert [row.path for row in run(out=out)] == ALBUM[2:]
     assert paths_in(out) == ALBUM
 
@@ -138,8 +139,9 @@ def test_a_file_saved_again_by_an_editor_resumes(run, out):
         ("out.csv", b"path,caption\na.png,a cat\n"),
         ("out.csv", b"path,notes"),
         ("out.csv", b"path,caption,score,error\na.png,a cat,-1,,my note\n"),
+        ("out.csv", b"path,caption,score,error\ncaf\xe9.png,a cat,-1,\n"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_file_that_captk_did_not_write_is_left_alone(run, out, content):
     Path(out).write_bytes(content)

@@ -21,7 +21,6 @@ from captk_engines.progress import log
 from captk_engines.search_options import SearchOptions
 
 _PHOTOS_A_TASK = 128
-_RETRIES = 5  # Ray's default has no end, so a photo that crashed its worker would hold the job for ever.
 
 
 class _Answer(msgspec.Struct):
@@ -72,17 +71,15 @@ def on_cluster(
         dataset = ray.data.from_items(tasks, override_num_blocks=len(tasks))
         dataset.context.execution_options.preserve_order = True
         dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
-        answers = dataset.map(
+        answers = dataset.map(  # Ray Data restarts a worker that dies, and runs its tasks again.
             _Worker,
             fn_constructor_args=(model, backend, precision, search),
             compute=ray.data.ActorPoolStrategy(size=min(size, len(tasks))),
-            max_restarts=-1,
-            max_task_retries=_RETRIES,
             **resources,
         )
         try:
             yield _outcomes(answers, photos)
-        except ray.exceptions.RayError as error:
+        except (ray.exceptions.RayError, ray.data.exceptions.ExecutionTimeoutError) as error:
             raise CaptkError(
                 f"Ray gave up ({first_line(error)}); with --out or --sidecar, the same command goes on from here"
             ) from error

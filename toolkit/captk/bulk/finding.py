@@ -1,6 +1,7 @@
 """The photos that a list of files and folders stands for."""
 
-# ruff: noqa: PTH (paths stay strings, spelt as they were given)
+# Paths stay strings, spelt as they were given.
+# ruff: noqa: PTH100, PTH112, PTH116
 
 import os
 from collections import deque

@@ -1,6 +1,7 @@
 """Rows as lines of JSON Lines or CSV. A row is always one line, so a killed run can damage only the last."""
 
-# ruff: noqa: PTH (paths stay strings, spelt as they were given)
+# Paths stay strings, spelt as they were given.
+# ruff: noqa: PTH117, PTH118
 
 import csv
 import io

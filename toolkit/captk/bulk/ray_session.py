@@ -10,6 +10,7 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from captk_engines.errors import CaptkError, UsageError, first_line
+from captk_engines.progress import log
 
 LOCAL = "local"
 _OBJECT_STORE_BYTES = 256 << 20  # Only paths and captions pass through it. Ray would take a third of the memory.
@@ -27,6 +28,9 @@ def ray_session(address: str) -> Iterator[Any]:
         raise CaptkError(f"--ray needs Ray Data ({first_line(error)}); pip install 'captk[ray]'") from error
     with ExitStack() as stack:
         if not ray.is_initialized():
+            if not log.isEnabledFor(logging.DEBUG) and "RAY_BACKEND_LOG_LEVEL" not in os.environ:
+                # Ray's core logs an error about each actor pool that Ray Data starts, though nothing is wrong.
+                stack.enter_context(patch.dict(os.environ, RAY_BACKEND_LOG_LEVEL="fatal"))
             options = stack.enter_context(_kept_private()) if address == LOCAL else {}
             stack.callback(ray.shutdown)
             try:

@@ -1,6 +1,7 @@
 """The file that `--out` names: written as the job goes, and read back to resume it."""
 
-# ruff: noqa: PTH (paths stay strings, spelt as they were given)
+# Paths stay strings, spelt as they were given.
+# ruff: noqa: PTH117, PTH118
 
 import os
 import shutil
@@ -91,7 +92,7 @@ class ResultsFile:
                     yield line, self._parse(number, text, is_last)
                 elif is_last and header.startswith(text):
                     yield line, None
-                elif text == header:
+                elif text.replace('"', "") == header:
                     header = ""
                 else:
                     raise self._foreign(number, f"the header {header}")
@@ -99,16 +100,18 @@ class ResultsFile:
     def _parse(self, number: int, text: str, is_last: bool) -> Written | None:
         opening = self._layout.opening
         try:
+            text.encode()  # Fails on what was not UTF-8, whose paths could not be matched.
             if written := self._layout.parse(text):
                 return written
         except (ValueError, RecursionError):
             if is_last and opening.startswith(text[: len(opening)]):
                 return None
-        raise self._foreign(number, "a row that captk caption wrote")
+        raise self._foreign(number, "a row of captions in UTF-8")
 
     def _foreign(self, number: int, expected: str) -> CaptkError:
         return CaptkError(
-            f"{self.name} is left as it is, because its line {number} is not {expected}; name another file for --out"
+            f"{self.name} is left as it is: its line {number} is not {expected}, so it was edited, or written with "
+            "other options or by another program; name another file for --out"
         )
 
     def _rewrite_without_failures_of(self, retried: set[Hashable]) -> None:

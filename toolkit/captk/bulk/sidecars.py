@@ -1,6 +1,7 @@
 """A caption file beside each photo, as training tools expect."""
 
-# ruff: noqa: PTH (paths stay strings, spelt as they were given)
+# Paths stay strings, spelt as they were given.
+# ruff: noqa: PTH118
 
 import os
 import re
