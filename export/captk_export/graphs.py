@@ -22,7 +22,8 @@ def trace(module: nn.Module, inputs: Sequence[TensorSpec], outputs: Sequence[Ten
     dynamic = torch.export.ShapesCollection()
     for example, spec in zip(examples, inputs, strict=True):
         dynamic[example] = {axis: torch.export.Dim.DYNAMIC for axis, n in enumerate(spec.shape) if isinstance(n, str)}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for name in ("torch.onnx", "onnxscript"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             with lean_modules(module):

@@ -10,11 +10,17 @@ from typing import TYPE_CHECKING, Any
 from captk_engines.errors import CaptkError, UsageError
 
 if TYPE_CHECKING:
+    from captk.bulk.job import caption_files as caption_files
+    from captk.bulk.rows import Row as Row
+    from captk.calibrating import calibrate as calibrate
     from captk.captioner import Captioner as Captioner
     from captk.evaluation import evaluate as evaluate
     from captk.exporting import export as export
     from captk.recipe import load_recipe as load_recipe
+    from captk.server.running import serve as serve
+    from captk.server.settings import ServerSettings as ServerSettings
     from captk.training.run import train as train
+    from captk.verification import verify as verify
     from captk_engines.decode import Caption as Caption
     from captk_engines.images import PhotoError as PhotoError
 
@@ -27,6 +33,12 @@ _HOMES = {
     "export": "captk.exporting",
     "load_recipe": "captk.recipe",
     "train": "captk.training.run",
+    "caption_files": "captk.bulk.job",
+    "Row": "captk.bulk.rows",
+    "serve": "captk.server.running",
+    "ServerSettings": "captk.server.settings",
+    "verify": "captk.verification",
+    "calibrate": "captk.calibrating",
 }
 __all__ = ["CaptkError", "UsageError", *_HOMES]
 
