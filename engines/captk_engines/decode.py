@@ -9,6 +9,7 @@ import numpy as np
 from captk_engines.backends.base import Backend, Beams
 from captk_engines.bundle import Bundle
 from captk_engines.errors import UsageError
+from captk_engines.flavours import build_command
 from captk_engines.images import Pixels
 from captk_engines.manifest import Variant
 from captk_engines.search_options import IMPOSSIBLE, SearchOptions
@@ -62,7 +63,7 @@ class Runner:
         if options.beam > backend.max_beam:
             raise UsageError(
                 f"these engines take a beam of {backend.max_beam} at most; "
-                f"rebuild them with captk build-engine --max-beam {options.beam}"
+                f"rebuild them with {build_command(self.bundle, self.variant.precision)} --max-beam {options.beam}"
             )
         limits = options.limits(self.bundle.manifest.max_length)
         backend.begin(options.beam, options.ban_mask(self._ids), limits)

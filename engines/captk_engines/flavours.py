@@ -38,7 +38,8 @@ def import_tensorrt(flavour: Flavour) -> Any:
 
 
 def build_command(bundle: Bundle, precision: str) -> str:
-    return f"captk build-engine {bundle.folder} --{precision}"
+    folder = f'"{bundle.folder}"' if " " in str(bundle.folder) else bundle.folder
+    return f"captk build-engine {folder} --{precision}"
 
 
 def find_engine(bundle: Bundle, variant: Variant, gpu: Gpu) -> Engine:

@@ -77,7 +77,7 @@ def test_photos_sent_ahead_and_then_dropped_are_not_captioned(card, gpu_folder):
     runner = load(gpu_folder, max_batch=1)
     first, second = two_photos(runner)
     expected = runner.caption([first], SearchOptions())
-    with pytest.raises(UsageError, match="captk build-engine --max-beam 9"):
+    with pytest.raises(UsageError, match=r"captk build-engine .*bundle --fp16 --max-beam 9$"):
         runner.caption([first, second], SearchOptions(beam=9))
     assert runner.caption([first], SearchOptions()) == expected
 

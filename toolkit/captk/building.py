@@ -38,4 +38,5 @@ def build_engine(
         log.info(
             "there is no GPU here, so the engines are for the RTX 2060 (sm_75); they are probed on first use there"
         )
-    return add_engines(*ensure_gpu_variant(find_bundle(model).folder, precision), plan)
+    bundle, variant = ensure_gpu_variant(find_bundle(model).folder, precision)
+    return add_engines(bundle, variant, plan)

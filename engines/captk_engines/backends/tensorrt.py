@@ -27,14 +27,19 @@ class _Standard:
 
     def __init__(self, trt: Any, device: Device, bundle: Bundle, name: str, way_out: str) -> None:
         self._trt, self._device, self._name, self._way_out = trt, device, name, way_out
+        # Python drops attributes in the order that they were made, and each of these may use those after it.
+        self._contexts: list[Any] = []  # They must also outlive the graphs captured from them.
+        self._config: Any = None
+        self._kernels: Any = None
+        self.engine: Any = None
         self._runtime = trt.Runtime(_logger(trt))
         self.engine = self._runtime.deserialize_cuda_engine(bundle.file(name).read_bytes())
         self._require(self.engine is not None, "does not load, perhaps for lack of GPU memory")
-        self._contexts: list[Any] = []  # They must outlive the graphs captured from them.
 
     def bind(self, inputs: Bindings, outputs: Bindings, scratch: tuple[int, int]) -> Launch:
         trt, engine, context = self._trt, self.engine, self._new_context()
         self._require(context is not None, "cannot start, perhaps for lack of GPU memory")
+        index = len(self._contexts)
         self._contexts.append(context)
         context.set_device_memory(*scratch)
         for name, tensor in inputs.items():
@@ -51,7 +56,7 @@ class _Standard:
             )
 
         def enqueue() -> None:
-            self._require(context.execute_async_v3(int(self._device.compute)), "failed to run")
+            self._require(self._contexts[index].execute_async_v3(int(self._device.compute)), "failed to run")
 
         def warm_up() -> Launch:
             enqueue()  # The first run at a shape does set-up work that cannot be captured.

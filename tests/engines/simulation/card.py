@@ -26,6 +26,14 @@ def _forget():
 
 
 @contextmanager
+def _closed_at_the_end(device):
+    """What a test leaves open must be freed on its own card, never on the next test's."""
+    with ExitStack() as stack:
+        stack.callback(device._owned.clear)  # Should closing itself meet a fault.
+        yield stack.enter_context(closing(device))
+
+
+@contextmanager
 def simulated_card(flavour="tensorrt"):
     """`flavour` is the one TensorRT that is installed, or None."""
     driver = Driver()
@@ -34,8 +42,7 @@ def simulated_card(flavour="tensorrt"):
     _forget()
     with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
         stack.callback(_forget)
-        # What a test leaves open must be freed on this card, not on the next test's.
-        patch.setattr(resident, "Device", lambda: stack.enter_context(closing(Device())))
+        patch.setattr(resident, "Device", lambda: stack.enter_context(_closed_at_the_end(Device())))
         patch.setattr(calls, "_LIBRARY", ctypes.util.find_library("c"))
         patch.setattr(cuda.bindings, "driver", driver)
         for other in FLAVOURS:

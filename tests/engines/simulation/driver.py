@@ -106,7 +106,9 @@ class Driver:
     def enqueue(self, handle, work):
         stream = self.find(handle)
         if stream.captured is not None:
-            return stream.captured.append(work)
+            stream.captured.append(work)
+            return
+        stream.queue.append(work.run)
         stream.clock |= self._known
         stream.clock[stream.number] += 1
         for address in (*work.reads, *work.writes):
@@ -114,7 +116,6 @@ class Driver:
             if (allocation.written | allocation.read if writing else allocation.written) - stream.clock:
                 raise Fault("two streams race for one buffer")
             (allocation.written if writing else allocation.read)[stream.number] = stream.clock[stream.number]
-        return stream.queue.append(work.run)
 
     def find(self, handle):
         if int(handle) not in self.handles:

@@ -27,7 +27,7 @@ class CheckFailed(CaptkError):
 
 @dataclass(frozen=True)
 class Reference:
-    """A few different photos, and what FP32 on the CPU makes of each one alone."""
+    """A few different photos, and what one runner, as a rule FP32 on the CPU, makes of each one alone."""
 
     photos: list[Sequence[Pixels]]
     features: np.ndarray  # (photos, values)
@@ -55,14 +55,16 @@ def probe(runner: Runner, reference: Reference) -> None:
 def each_photo_keeps_its_own_results_in_a_batch(runner: Runner, reference: Reference) -> None:
     """Some TensorRT releases have been silently wrong at a batch above 1."""
     backend, expected = runner.backend, runner.variant.expected
+    if runner.variant.precision == "int8":  # How far INT8 may stray from FP32 is for verify to judge.
+        reference = Reference.measure(runner)
     for batch in sorted({1, min(3, backend.max_batch), backend.max_batch}):
         rows = np.arange(batch) % len(reference.photos)
         runner.encode(reference.take(batch))
         distances = np.linalg.norm(runner.features()[:, None] - reference.features, axis=2)
-        _require((distances.argmin(1) == rows).all(), f"at batch {batch}, a photo's features are nearer another's")
-        if runner.variant.precision == "int8":  # How far INT8 may stray from FP32 is for verify to judge.
-            continue
-        drift = (distances.min(1) / np.linalg.norm(reference.features[rows], axis=1)).max()
+        own = distances[np.arange(batch), rows]
+        # Only a clear margin counts: random weights make photos so alike that rounding alone may tip the balance.
+        _require((own <= 2 * distances.min(1)).all(), f"at batch {batch}, a photo has another's features, or NaNs")
+        drift = (own / np.linalg.norm(reference.features[rows], axis=1)).max()
         _require(drift <= expected.feature_tolerance, f"at batch {batch}, features are off by {drift:.2%}")
         for beam in (1, 3, min(8, backend.max_beam)):
             scores = runner.search(SearchOptions(beam), steps=1).scores[:, 0]
