@@ -18,7 +18,8 @@ def choose_range(channels: Channels, weights: np.ndarray) -> LayerRange:
     """`weights` is (channels, outputs)."""
     seen = (channels.high - channels.low) / 2
     # A channel that was quiet on these photos may answer to something in the next.
-    reach = np.maximum(seen, max(0.7 * np.median(seen), 1e-3 * seen.max(), 1e-12))
+    reach = np.maximum(seen, max(0.7 * np.median(seen), 1e-3 * seen.max(), 1e-4))
+    reach = np.maximum(reach, np.abs(channels.mean) / 16)  # Or 16-bit arithmetic could not take the centre off.
     magnitudes = np.abs(weights)
     row_energy = (weights**2).sum(1)
     row_size = np.sqrt(row_energy).clip(min=1e-2 * np.sqrt(row_energy.mean()) + 1e-12)

@@ -2,8 +2,9 @@
 
 import io
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import IO
 
 import torch
 from huggingface_hub import hf_hub_download
@@ -72,19 +73,20 @@ def _read_glove(path: Path, wanted: set[str]) -> dict[str, Tensor]:
     """A text file of `word 0.1 0.2 ...` lines, or a zip of them, whose largest (the widest) is read."""
     try:
         if not zipfile.is_zipfile(path):
-            with path.open(encoding="utf-8-sig") as file:
+            with path.open("rb") as file:
                 return _parse_vectors(file, wanted)
         with zipfile.ZipFile(path) as archive:
             widest = max(archive.infolist(), key=lambda member: member.file_size)
-            return _parse_vectors(io.TextIOWrapper(archive.open(widest), encoding="utf-8-sig"), wanted)
+            return _parse_vectors(archive.open(widest), wanted)
     except ValueError as error:
-        raise CaptkError(f"{path} is not a UTF-8 file of `word 0.1 0.2 ...` lines: {error}") from error
+        raise CaptkError(f"{path} is not a file of `word 0.1 0.2 ...` lines: {error}") from error
 
 
-def _parse_vectors(lines: Iterable[str], wanted: set[str]) -> dict[str, Tensor]:
+def _parse_vectors(file: IO[bytes], wanted: set[str]) -> dict[str, Tensor]:
     found: dict[str, Tensor] = {}
     width = 0
-    for number, line in enumerate(lines, 1):
+    # Published tables hold a few broken words, which no caption would match anyway.
+    for number, line in enumerate(io.TextIOWrapper(file, "utf-8-sig", errors="replace"), 1):
         fields = line.split(maxsplit=1)
         word = fields[0].lower() if fields else ""
         if word not in wanted or word in found:

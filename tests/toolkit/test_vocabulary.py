@@ -1,0 +1,61 @@
+import unicodedata
+
+import pytest
+import torch
+
+from captk import CaptkError, UsageError
+from captk.models.embeddings import word_vectors
+from captk.models.vocabulary import BOUNDARY, UNKNOWN, Vocabulary, split_words
+
+
+@pytest.mark.parametrize(
+    ("caption", "words"),
+    [
+        ("A man's T-shirt, (blue).", ["a", "man's", "t-shirt", "blue"]),
+        ("It\u2019s 2 cafe\u0301s", ["it's", "2", "caf\u00e9s"]),
+        ("قِطَّة، على الطاولة؟", ["قِطَّة", "على", "الطاولة"]),
+        ("एक बिल्ली मेज़ पर।", ["एक", "बिल्ली", "मेज़", "पर"]),
+        ("<unk> <end>", ["unk", "end"]),
+    ],
+)
+def test_words_keep_their_letters(caption, words):
+    assert split_words(caption) == [unicodedata.normalize("NFC", word) for word in words]
+
+
+def test_the_rules_come_from_the_captions():
+    captions = [split_words("a cat on a mat")] * 50 + [split_words("a dog with a rare cat")]
+    vocabulary = Vocabulary.from_captions(captions, min_count=4)
+    assert vocabulary.decode(vocabulary.dangling) == ["a", "on"]
+    assert vocabulary.decode(vocabulary.repeatable) == ["a"]
+    assert vocabulary.encode(["a", "dog"]) == [vocabulary.words.index("a"), UNKNOWN, BOUNDARY]
+    assert BOUNDARY not in vocabulary.encode(["a"] * 50)
+    assert len(vocabulary.words) - len(vocabulary.unsayable) == 5
+
+
+def test_a_small_set_keeps_its_rare_words():
+    assert "zebra" in Vocabulary.from_captions([["a", "zebra"], ["a", "cow"]], min_count=4).words
+
+
+@pytest.mark.parametrize("head", ["", "\ufeff", "3 2\n"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_vector_files_as_people_have_them(tmp_path, head, newline):
+    path = tmp_path / "vectors.txt"
+    path.write_bytes((head + "Cat 1 0\n\ndog -1 0 \ncow 0 3\n").replace("\n", newline).encode())
+    table = word_vectors(str(path), ["cat", "dog", "cow", "<unk>"], 0)
+    assert torch.allclose(table[:3] / table[0, 0], torch.tensor([[1.0, -1], [-1, -1], [0, 2]]))
+
+
+def test_real_glove_puts_like_words_together(data):
+    words = ["man", "woman", "oil", "dollars"]
+    table = word_vectors(str(next((data / "glove").glob("*.txt"))), words, 0)
+    nearest = torch.cosine_similarity(table[:1], table[1:]).argmax()
+    assert table.shape == (4, 50)
+    assert words[1 + nearest] == "woman"
+
+
+def test_bad_embeddings_are_named(tmp_path):
+    (tmp_path / "bad.txt").write_text("cat 1 2\ndog 1 x\n")
+    with pytest.raises(CaptkError, match=r"bad\.txt is not"):
+        word_vectors(str(tmp_path / "bad.txt"), ["cat", "dog"], 0)
+    with pytest.raises(UsageError, match="use bert"):
+        word_vectors("brt", ["cat"], 0)
