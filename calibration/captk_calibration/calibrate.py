@@ -17,7 +17,8 @@ from captk_engines.bundle import Bundle, editing
 from captk_engines.images import Photo, Pixels, load_pixels
 from captk_engines.progress import log, progress
 
-_SENSITIVITY_PHOTOS = 3
+_SENSITIVITY_PHOTOS = 4
+_LEAST_ROWS = 16  # A layer with fewer in a photo takes little time, and shows too little of its range.
 _WEIGHT_ROWS = 16  # Reading a layer's weights from memory takes about as long as multiplying this many rows by them.
 
 
@@ -37,15 +38,19 @@ def calibrate_bundle(folder: Path, photos: Sequence[Photo], tune: bool = True, g
 
 
 def _calibrate(bundle: Bundle, photos: Sequence[Sequence[Pixels]], tune: bool) -> Calibration:
-    peaks, channels = record_ranges(bundle, progress(photos, "recording ranges"))
+    # Sensitivity is measured on photos that the ranges have not seen, or it would never meet any clipping.
+    unseen = min(_SENSITIVITY_PHOTOS, len(photos) // 4) if tune else 0
+    peaks, channels = record_ranges(bundle, progress(photos[unseen:], "recording ranges"))
     model = load_graph(bundle.file(bundle.manifest.fp32.encoder))
     ranges, costs = {}, {}
     for layer in find_layers(model.graph):
+        if channels[layer.key].rows < _LEAST_ROWS:
+            continue
         weights = np.concatenate(layer.weights, 1)
         ranges[layer.key] = choose_range(channels[layer.key], weights)
         costs[layer.key] = weights.size * (channels[layer.key].rows + _WEIGHT_ROWS)
-    if tune and ranges:
-        batch = zip(bundle.manifest.tensors.pixels, zip(*photos[:_SENSITIVITY_PHOTOS], strict=True), strict=True)
+    if unseen and ranges:
+        batch = zip(bundle.manifest.tensors.pixels, zip(*photos[:unseen], strict=True), strict=True)
         errors = measure_errors(model, ranges, {spec.name: np.stack(pixels) for spec, pixels in batch})
         kept = sensitive_layers(errors, costs)
         share = sum(costs[key] for key in kept) / sum(costs.values())

@@ -12,7 +12,7 @@ from captk_calibration.smoothing import LEVELS
 from captk_engines.backends.onnxruntime import cpu_session
 from captk_engines.progress import progress
 
-ERROR_BUDGET = 0.01  # On the summed relative squared error of the features, from rounding activations.
+ERROR_BUDGET = 0.02  # On the summed relative squared error of the features, from rounding activations.
 
 
 def measure_errors(

@@ -17,8 +17,9 @@ _STRENGTHS = (0.0, 0.25, 0.5, 0.625, 0.75, 0.875, 1.0)
 def choose_range(channels: Channels, weights: np.ndarray) -> LayerRange:
     """`weights` is (channels, outputs)."""
     seen = (channels.high - channels.low) / 2
-    # A channel that was quiet on these photos may answer to something in the next.
-    reach = np.maximum(seen, max(0.7 * np.median(seen), 1e-3 * seen.max(), 1e-4))
+    # A channel that was quiet on these photos may answer to something in the next, and clipping it costs far more than
+    # a coarser step. So only true outliers get a range of their own.
+    reach = np.maximum(seen, max(np.quantile(seen, 0.95), 1e-3 * seen.max(), 1e-4))
     reach = np.maximum(reach, np.abs(channels.mean) / 16)  # Or 16-bit arithmetic could not take the centre off.
     magnitudes = np.abs(weights)
     row_energy = (weights**2).sum(1)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from captk_engines.errors import CaptkError, UsageError
 
 if TYPE_CHECKING:
+    from captk.building import build_engine as build_engine
     from captk.bulk.job import caption_files as caption_files
     from captk.bulk.rows import Row as Row
     from captk.calibrating import calibrate as calibrate
@@ -32,6 +33,7 @@ _HOMES = {
     "evaluate": "captk.evaluation",
     "export": "captk.exporting",
     "load_recipe": "captk.recipe",
+    "build_engine": "captk.building",
     "train": "captk.training.run",
     "caption_files": "captk.bulk.job",
     "Row": "captk.bulk.rows",

@@ -12,25 +12,31 @@ from captk_calibration.calibrate import calibrate_bundle
 from captk_calibration.simulation import SIMULATED_ROUTES
 from captk_calibration.variants import stored_calibration
 from captk_engines.bundle import Bundle
-from captk_engines.progress import log
+from captk_engines.errors import CaptkError, UsageError
 from captk_engines.storage import write_whole
 
-_ENOUGH = 16
+_LEAST_PHOTOS = 6
 
 
 def calibrate(
     photos: Photos, model: Model = None, *, images: str | Path | None = None, limit: int = 64
 ) -> Verification:
-    """Ranges come from `limit` of the photos. The variants are compared with FP32 on as many others, if there are any.
+    """Ranges come from at most `limit` of the photos, and the variants are compared with FP32 on others.
 
     A checkpoint of the user's keeps the calibration, so that its later exports need no photos.
     """
-    examples = choose_photos(photos, images, 2 * limit if limit > 0 else limit)
-    recorded, compared = (examples[::2], examples[1::2]) if len(examples) >= 2 * _ENOUGH else (examples, examples)
-    if len(recorded) < _ENOUGH:
-        log.warning(f"ranges from {len(recorded)} photos may not hold for others; give {2 * limit} if you can")
+    if limit < _LEAST_PHOTOS:
+        raise UsageError(f"the limit must be at least {_LEAST_PHOTOS} photos, not {limit}")
+    examples = choose_photos(photos, images, limit * 3 // 2)
+    if len(examples) < _LEAST_PHOTOS:
+        raise CaptkError(
+            f"ranges from {len(examples)} photos would not hold for others; give at least {_LEAST_PHOTOS}, "
+            "and about 100 if you can"
+        )
+    compared = examples[2::3]
+    del examples[2::3]
     folder = find_bundle(model).folder
-    calibrate_bundle(folder, [example.photo for example in recorded[:limit]], gpu=True)
+    calibrate_bundle(folder, [example.photo for example in examples], gpu=True)
     routes = [route for route in (*ROUTES, *SIMULATED_ROUTES) if route.precision != "fp32"]
     verification = verify_routes(Bundle.open(folder), compared, routes)
     source = find_folder(model)

@@ -10,7 +10,7 @@ def run(
     photos: Photos,
     model: ModelOption = None,
     images: Images = None,
-    limit: Annotated[int, Option(help="Photos to record ranges on. As many others check the result.")] = 64,
+    limit: Annotated[int, Option(help="Photos to record ranges on. Half as many others check the result.")] = 64,
     json: Json = False,
 ) -> None:
     """Record activation ranges, and write the FP16 and INT8 variants."""
