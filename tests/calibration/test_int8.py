@@ -1,0 +1,68 @@
+import numpy as np
+import onnx
+import pytest
+
+from captk_calibration.graph import graph_bytes, load_graph, values_of
+from captk_calibration.int8 import to_int8
+from captk_calibration.layers import find_layers
+from captk_calibration.ranges import Observer
+from captk_calibration.record import LayerRange
+from captk_calibration.sensitivity import measure_errors, sensitive_layers
+from captk_calibration.smoothing import LEVELS, choose_range
+from captk_engines.backends.onnxruntime import cpu_session
+
+TWO_LAYERS = """
+<ir_version: 10, opset_import: ["" : 20]>
+graph (float[batch, 64] x) => (float[batch, 64] y) {
+    product = MatMul(x, first)
+    biased = Add(product, bias)
+    hidden = Relu(biased)
+    y = MatMul(hidden, second)
+}"""
+
+
+@pytest.fixture
+def graph(tmp_path):
+    """As in a transformer, a few input channels are a hundred times the rest, and far from zero."""
+    chance = np.random.default_rng(0)
+    spread = np.where(np.arange(64) < 2, 100.0, 1.0)
+    model = onnx.parser.parse_model(TWO_LAYERS)
+    first, second = chance.normal(0, 0.1, (2, 64, 64))
+    for name, values in {"first": first / spread[:, None], "second": second, "bias": chance.normal(0, 0.1, 64)}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values.astype(np.float32), name))
+    path = tmp_path / "graph.onnx"
+    onnx.save(model, path)
+    seen, unseen = ({"x": (chance.normal(2, 1, (2000, 64)) * spread).astype(np.float32)} for _ in range(2))
+    observer = Observer(load_graph(path))
+    observer.run(["y"], seen)
+    layers = find_layers(load_graph(path).graph)
+    return path, {layer.key: choose_range(observer.channels[layer.key], layer.weights[0]) for layer in layers}, unseen
+
+
+def error_with(path, ranges, feed, signed=False):
+    model = load_graph(path)
+    assert to_int8(model, ranges, signed) == len(ranges)
+    zero_points = [values_of(node.inputs[2]) for node in model.graph if node.op_type.endswith("uantizeLinear")]
+    assert not any(zero.any() for zero in zero_points)
+    assert {str(zero.dtype) for zero in zero_points} == ({"int8"} if signed else {"int8", "uint8"})
+    found, exact = (cpu_session(g, optimise=False).run(None, feed)[0] for g in (graph_bytes(model), path))
+    return np.linalg.norm(found - exact) / np.linalg.norm(exact)
+
+
+def one_range_for_all(own):
+    centre, step, mean = own.unpack()
+    return LayerRange.pack(0 * centre, np.full_like(step, (np.abs(centre) / LEVELS + step).max()), mean)
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_outlying_channels_do_not_spoil_the_rest(graph, signed):
+    path, ranges, feed = graph
+    assert error_with(path, ranges, feed, signed) < 0.02
+    assert error_with(path, {key: one_range_for_all(own) for key, own in ranges.items()}, feed, signed) > 0.2
+
+
+def test_the_sensitive_layer_is_the_one_kept(graph):
+    path, ranges, feed = graph
+    spoilt = next(iter(ranges))
+    ranges[spoilt] = one_range_for_all(ranges[spoilt])
+    assert sensitive_layers(measure_errors(load_graph(path), ranges, feed), dict.fromkeys(ranges, 1.0)) == [spoilt]

@@ -1,0 +1,89 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import onnx
+import pytest
+import torch
+
+import captk
+from captk.exporting import write_model
+from captk.models.model import CaptionModel
+from captk_engines.bundle import Bundle
+from captk_export import writer
+
+
+def test_graphs_have_a_dynamic_batch_and_beam_and_no_local_paths(bundle):
+    for name, first in (("encoder.onnx", ["batch"]), ("step.onnx", ["batch", "beam"])):
+        model = onnx.load(bundle / name)
+        onnx.checker.check_model(model, full_check=True)
+        assert [dim.dim_param for dim in model.graph.input[0].type.tensor_type.shape.dim][: len(first)] == first
+        assert b"site-packages" not in (bundle / name).read_bytes()
+
+
+def test_the_papers_families_export_with_their_lean_attention(tmp_path):
+    """The export itself holds the graphs to PyTorch, which runs timm's own attention."""
+    recipe = captk.load_recipe("paper", encoders=["swin_tiny_patch4_window7_224", "pvt_v2_b0"])
+    model = CaptionModel.with_random_weights(recipe, words=200)
+    for name, weight in model.encoder.encoders.named_parameters():
+        if name.endswith(("bias", "bias_table")):  # They start at or near zero, which would hide a wrong one.
+            weight.normal_(std=0.3)
+    bundle = write_model(model, tmp_path / "bundle")
+    assert "random weights" in bundle.manifest.description
+    assert bundle.manifest.fp32.checks[0].similarity > 0.99999
+
+
+@pytest.mark.slow
+def test_the_paper_recipe_exports(tmp_path):
+    model = CaptionModel.with_random_weights(captk.load_recipe("paper"))
+    assert model.step.decoder.shape.pooled_width == 2048
+    assert write_model(model, tmp_path / "bundle").manifest.fp32.checks[0].similarity > 0.99999
+    shutil.rmtree(tmp_path / "bundle")
+
+
+def test_a_graph_that_disagrees_with_pytorch_leaves_no_bundle(checkpoint, tmp_path, monkeypatch):
+    trace = writer.trace
+
+    def trace_other_weights(module, inputs, outputs):
+        with torch.no_grad():
+            module.decoder.output.bias.add_(torch.linspace(0, 9, len(module.decoder.output.bias)))
+            module.decoder.gist.bias.add_(1)
+        return trace(module, inputs, outputs)
+
+    monkeypatch.setattr(writer, "trace", trace_other_weights)
+    with pytest.raises(captk.CaptkError, match="disagree with PyTorch"):
+        captk.export(checkpoint, tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
+def test_export_deletes_nothing_of_the_users(checkpoint, bundle_copy, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(captk.CaptkError, match="not a bundle"):
+        captk.export(checkpoint, tmp_path, overwrite=True)
+    (bundle_copy / "notes.txt").write_text("mine")
+    with pytest.raises(captk.CaptkError, match=r"holds notes\.txt"):
+        captk.export(checkpoint, bundle_copy, overwrite=True)
+    before = (bundle_copy / "encoder.onnx").stat().st_mtime_ns
+    assert captk.export(checkpoint, bundle_copy).folder == bundle_copy  # Already whole and current.
+    assert (bundle_copy / "encoder.onnx").stat().st_mtime_ns == before
+
+
+def test_a_first_run_survives_a_kill_and_a_twin(checkpoint, photos, tmp_path):
+    command = [sys.executable, "-m", "captk", "caption", photos[0], "--model", checkpoint, "--json"]
+    options = {"env": os.environ | {"CAPTK_CACHE": str(tmp_path)}, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, **options) as killed:
+        while killed.poll() is None and not list(tmp_path.glob("bundles/*.partial/vocabulary.txt")):
+            time.sleep(0.05)
+        killed.kill()
+    assert [path.suffix for path in (tmp_path / "bundles").iterdir()] == [".partial"]
+
+    twins = [subprocess.Popen(command, **options) for _ in range(2)]
+    outputs = [twin.communicate() for twin in twins]
+    assert [twin.returncode for twin in twins] == [0, 0]
+    assert len({json.loads(out)["caption"] for out, _ in outputs}) == 1
+    assert sum(b"exporting to ONNX" in err for _, err in outputs) == 1
+    (folder,) = (tmp_path / "bundles").iterdir()
+    assert Bundle.open(folder).words
