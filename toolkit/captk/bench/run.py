@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from captk.bench.photos import timing_photos
+from captk.bench.photos import Images, timing_photos
 from captk.bench.results import USUAL_BEAM, USUAL_WORDS, Benchmark, Cost, Row
 from captk.bench.subject import Subject
 from captk.bench.timing import Stages, interleave, time_stages
@@ -34,7 +34,7 @@ def bench(
     model: Model = None,
     *,
     recipe: str | Path | Recipe | None = None,
-    images: str | Path | None = None,
+    images: Images = None,
     backends: Sequence[str] = (),
     precisions: Sequence[str] = (),
     batches: Sequence[int] = BATCHES,

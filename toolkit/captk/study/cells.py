@@ -1,0 +1,75 @@
+"""One cell of the grid: training it, scoring it, and keeping both so that neither is done twice."""
+
+import hashlib
+import re
+from contextlib import closing, suppress
+from pathlib import Path
+
+import msgspec
+
+from captk.bench.flops import model_cost
+from captk.checkpoint import RECORD, Checkpoint
+from captk.metrics import score_captions
+from captk.models.model import CaptionModel
+from captk.recipe import Recipe
+from captk.study.division import Division
+from captk.study.results import Cell, Outcome
+from captk.training.fit import caption_photos
+from captk.training.photos import FusedFeatures
+from captk.training.run import train
+from captk_engines.errors import CaptkError, first_line
+from captk_engines.progress import log
+from captk_engines.storage import write_json
+
+_NAME_LENGTH = 60
+
+
+def run_cell(recipe: Recipe, division: Division, out: Path) -> Cell:
+    """A cell that cannot be trained comes back with its error, and is tried again by the next run."""
+    folder = out / "cells" / _folder_name(recipe, division)
+    saved = folder / f"scores-{division.test_digest[:12]}.json"
+    if (folder / RECORD).is_file():
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            return Cell(recipe, folder, msgspec.json.decode(saved.read_bytes(), type=Outcome))
+    try:
+        if (folder / RECORD).is_file():
+            checkpoint = Checkpoint.open(folder)
+        else:  # The folder is this cell's alone, so all there is to overwrite is a checkpoint that was cut short.
+            checkpoint = train(division.training, folder, recipe, overwrite=True)
+        outcome = _score(checkpoint, division)
+    except (CaptkError, RuntimeError, MemoryError) as error:  # PyTorch runs out of memory with a RuntimeError.
+        return Cell(recipe, folder, error=str(error) if isinstance(error, CaptkError) else first_line(error))
+    write_json(saved, outcome)
+    return Cell(recipe, folder, outcome)
+
+
+def _folder_name(recipe: Recipe, division: Division) -> str:
+    """Other settings or data get another folder, so that an old result is never taken for a new one, nor lost."""
+    digest = hashlib.sha256(msgspec.json.encode([recipe, division.training_digest])).hexdigest()
+    words = re.sub(r"[^a-z0-9]+", "-", " ".join([*recipe.encoders, recipe.embedding]).lower())
+    return f"{words[-_NAME_LENGTH:]}-{digest[:10]}".lstrip("-")
+
+
+def _score(checkpoint: Checkpoint, division: Division) -> Outcome:
+    model, record = CaptionModel.load(checkpoint), checkpoint.record
+    cost = model_cost(model)
+    with closing(FusedFeatures(model.recipe, list(model.encoder.encoders), division.test)) as features:  # type: ignore[arg-type]
+        places = [place for place, photo in enumerate(division.test) if photo.digest not in features.failed]
+        photos = [division.test[place] for place in places]
+        said = caption_photos(model.step, features, photos)
+    if features.failed:
+        first = next(iter(features.failed.values()))
+        if not photos:
+            raise CaptkError(f"no test photo can be read: {first}")
+        log.warning(f"left {len(features.failed)} photos out of the scores; the first: {first}")
+    captions = [" ".join(model.vocabulary.decode(ids)) for ids in said]
+    return Outcome(
+        scores=score_captions(captions, [photo.example.captions for photo in photos]),
+        captions=dict(zip(places, captions, strict=True)),
+        best_epoch=record.best_epoch,
+        seconds_to_best=record.epochs[record.best_epoch - 1].seconds,
+        flops=cost.caption.flops,
+        parameters=cost.caption.parameters,
+        trained_on=record.photos,
+        vector_width=record.vector_width,
+    )
