@@ -1,0 +1,76 @@
+cmake_minimum_required(VERSION 3.24)
+project(captk VERSION 0.1.0 DESCRIPTION "Caption photos from a captk bundle" LANGUAGES C CXX)
+
+option(CAPTK_ONNXRUNTIME "Build the ONNX Runtime back end" ON)
+set(CAPTK_TENSORRT OFF CACHE STRING "Build the TensorRT back end: OFF, tensorrt or tensorrt-rtx")
+option(CAPTK_EXAMPLE "Build captk-caption, which needs libvips" ON)
+
+if(NOT CAPTK_ONNXRUNTIME AND NOT CAPTK_TENSORRT)
+    message(FATAL_ERROR "No back end is on; set CAPTK_ONNXRUNTIME or CAPTK_TENSORRT")
+endif()
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+
+add_library(captk SHARED
+    src/api.cpp src/bundle.cpp src/cache.cpp src/decode.cpp src/manifest.cpp src/probe.cpp src/resize.cpp
+    src/selection.cpp src/sha256.cpp)
+add_library(captk::captk ALIAS captk)
+target_include_directories(captk PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(captk PRIVATE cxx_std_17)
+target_compile_definitions(captk PRIVATE CAPTK_VERSION="${PROJECT_VERSION}")
+# A fused multiply-add would round the resize weights otherwise.
+target_compile_options(captk PRIVATE -Wall -Wextra -Wpedantic -Wconversion -Wshadow -ffp-contract=off)
+target_link_libraries(captk PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto)
+target_link_options(captk PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
+set_target_properties(captk PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} INSTALL_RPATH_USE_LINK_PATH ON)
+
+if(CAPTK_ONNXRUNTIME)
+    find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session REQUIRED)
+    find_library(ONNXRUNTIME_LIBRARY onnxruntime REQUIRED)
+    target_sources(captk PRIVATE src/onnxruntime.cpp)
+    target_compile_definitions(captk PRIVATE CAPTK_WITH_ONNXRUNTIME)
+    target_include_directories(captk SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
+    target_link_libraries(captk PRIVATE ${ONNXRUNTIME_LIBRARY})
+endif()
+
+if(CAPTK_TENSORRT)
+    if(CAPTK_TENSORRT STREQUAL "tensorrt")
+        find_library(TENSORRT_LIBRARY nvinfer REQUIRED)
+    elseif(CAPTK_TENSORRT STREQUAL "tensorrt-rtx")
+        find_library(TENSORRT_LIBRARY tensorrt_rtx REQUIRED)
+    else()
+        message(FATAL_ERROR "CAPTK_TENSORRT is ${CAPTK_TENSORRT}; use OFF, tensorrt or tensorrt-rtx")
+    endif()
+    find_path(TENSORRT_INCLUDE_DIR NvInferRuntime.h REQUIRED)
+    find_package(CUDAToolkit REQUIRED)
+    target_sources(captk PRIVATE src/tensorrt.cpp)
+    target_compile_definitions(captk PRIVATE CAPTK_WITH_TENSORRT="${CAPTK_TENSORRT}")
+    target_include_directories(captk SYSTEM PRIVATE ${TENSORRT_INCLUDE_DIR})
+    target_link_libraries(captk PRIVATE ${TENSORRT_LIBRARY} CUDA::cudart_static)
+endif()
+
+set(PACKAGE_DIR ${CMAKE_INSTALL_LIBDIR}/cmake/captk)
+install(TARGETS captk EXPORT captk INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(FILES include/captk.h TYPE INCLUDE)
+install(EXPORT captk NAMESPACE captk:: FILE captkConfig.cmake DESTINATION ${PACKAGE_DIR})
+write_basic_package_version_file(captkConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/captkConfigVersion.cmake DESTINATION ${PACKAGE_DIR})
+# Relative, so that `cmake --install --prefix` and a moved installation both work.
+file(RELATIVE_PATH PC_TO_PREFIX ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+configure_file(cmake/captk.pc.in captk.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/captk.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+if(CAPTK_EXAMPLE)
+    set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+    add_subdirectory(example)
+    set_target_properties(captk-caption PROPERTIES
+        INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}" INSTALL_RPATH_USE_LINK_PATH ON)
+    install(TARGETS captk-caption)
+endif()

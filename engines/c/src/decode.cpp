@@ -1,0 +1,93 @@
+#include "decode.h"
+
+#include <algorithm>
+#include <set>
+
+#include "error.h"
+#include "resize.h"
+
+namespace captk {
+namespace {
+
+// 1 for each banned word. A word that the model does not know needs no ban.
+std::vector<float> ban_mask(const std::vector<std::string> &words, const char *const *banned) {
+    std::set<std::string> unwanted;
+    for (; banned && *banned; ++banned) {
+        std::istringstream text(*banned);
+        std::string word, another;
+        if (text >> word >> another) throw Error(CAPTK_BAD_ARGUMENT, "only single words can be banned, not phrases");
+        for (char &letter : word) letter = std::tolower(letter, std::locale::classic());
+        unwanted.insert(word);
+    }
+    std::vector<float> mask(words.size());
+    // Id 0 ends a caption, and cannot be banned.
+    for (size_t id = 1; id < words.size(); ++id) mask[id] = unwanted.count(words[id]) ? 1.0f : 0.0f;
+    return mask;
+}
+
+Pixels squeeze(const Specs &inputs, const captk_image *images, int batch) {
+    Pixels pixels;
+    for (const TensorSpec &spec : inputs) {
+        uint8_t *out = pixels.emplace_back(spec.bytes(batch)).data();
+        for (int i = 0; i < batch; ++i) resize(images[i], static_cast<size_t>(spec.shape[1]), out + spec.bytes(i));
+    }
+    return pixels;
+}
+
+std::string spell(const std::vector<std::string> &words, const int32_t *tokens, size_t length) {
+    std::string text;
+    for (const int32_t *token = tokens; token != tokens + length; ++token) {
+        const auto id = static_cast<size_t>(*token);
+        if (id >= words.size()) throw Error(CAPTK_FAILED, "the step graph chose word ", *token, ", which is unknown");
+        if (id) text += (text.empty() ? "" : " ") + words[id];
+    }
+    if (text.empty()) throw Error(CAPTK_BAD_ARGUMENT, "every word that could begin a caption is banned; ban fewer");
+    return text;
+}
+
+}  // namespace
+
+Search::Search(const Bundle &bundle, const Backend &backend, const captk_search_options &options)
+    : beam(options.beam), banned(ban_mask(bundle.words, options.banned)) {
+    if (beam < 1 || beam > CAPTK_MAX_BEAM) {
+        throw Error(CAPTK_BAD_ARGUMENT, "the beam must be from 1 to ", CAPTK_MAX_BEAM, ", not ", beam);
+    }
+    if (beam > backend.max_beam) {
+        throw Error(CAPTK_BAD_ARGUMENT, "these engines take a beam of ", backend.max_beam,
+                    " at most; rebuild them with captk build-engine --max-beam ", beam);
+    }
+    const int history = bundle.manifest.max_length();
+    const int shortest = options.min_length, longest = options.max_length ? options.max_length : history;
+    if (shortest < 1 || shortest > longest || longest > history) {
+        throw Error(CAPTK_BAD_ARGUMENT, "lengths must keep to 1 <= minimum <= maximum <= ", history, " words, not ",
+                    shortest, " and ", longest);
+    }
+    limits = {shortest, longest, 1};
+}
+
+Beams run_search(Backend &backend, const Search &search, int steps) {
+    backend.begin(search.beam, search.banned, search.limits);
+    for (int count = 1; count <= std::min(steps, search.limits[1]); ++count) {
+        backend.step();
+        if (count % backend.steps_between_checks == 0 && backend.done()) break;
+    }
+    return backend.beams();
+}
+
+std::vector<Caption> caption(const Bundle &bundle, Backend &backend, const captk_image *images, size_t count,
+                             const Search &search) {
+    const Manifest &manifest = bundle.manifest;
+    const auto length = static_cast<size_t>(manifest.max_length());
+    std::vector<Caption> captions;
+    while (captions.size() < count) {
+        const int batch = std::min(static_cast<int>(count - captions.size()), backend.max_batch);
+        backend.encode(squeeze(manifest.tensors.pixels, images + captions.size(), batch), batch);
+        const Beams beams = run_search(backend, search, manifest.max_length());
+        for (size_t best = 0; best < beams.scores.size(); best += static_cast<size_t>(search.beam)) {
+            captions.push_back({spell(bundle.words, &beams.tokens[best * length], length), beams.scores[best]});
+        }
+    }
+    return captions;
+}
+
+}  // namespace captk

@@ -1,0 +1,29 @@
+// The decode loop: the same few calls on every back end. The search itself is inside the step graph.
+#pragma once
+
+#include "backend.h"
+
+namespace captk {
+
+// A caller's options, checked, and turned into the step graph's inputs.
+struct Search {
+    Search(const Bundle &bundle, const Backend &backend, const captk_search_options &options);
+
+    int beam;
+    std::vector<float> banned;
+    Limits limits;
+};
+
+struct Caption {
+    std::string text;
+    float score;
+};
+
+// Step until the photos last encoded are done, or `steps` times at most.
+Beams run_search(Backend &backend, const Search &search, int steps);
+
+// Caption any number of images, in batches that the back end takes.
+std::vector<Caption> caption(const Bundle &bundle, Backend &backend, const captk_image *images, size_t count,
+                             const Search &search);
+
+}  // namespace captk
