@@ -11,6 +11,7 @@ docs/bench.md describes the pipelines.
 import argparse
 import hashlib
 import logging
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -149,6 +150,7 @@ def score(peers: dict[str, Captioning], data: Path) -> tuple[list[dict[str, Any]
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = parse(arguments)
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The peers run on the CPU, so captk and eager must too.
     photos = timing_photos(options.images)
     calibration = timing_photos(options.calibration) if options.calibration else photos
     subject = Subject.find(options.model, options.recipe, calibration)

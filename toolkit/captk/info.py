@@ -12,17 +12,17 @@ import msgspec
 
 from captk.checkpoint import Checkpoint
 from captk.locate import Model, cached_bundle_folder, checkpoint_of, find_folder, is_bundle
-from captk.routes import EAGER, ROUTES
+from captk.routes import PYTORCH_ROUTES, ROUTES
 from captk.tables import aligned, figure
 from captk_engines.backends.base import Unavailable
 from captk_engines.bundle import Bundle
 from captk_engines.cuda.driver import present_gpu
 from captk_engines.machine import cpu_identity, cpu_threads
 from captk_engines.manifest import Check, Engine, Variant
-from captk_engines.selection import GPU_ROUTES, Route, select
+from captk_engines.selection import Route, select
 
 _RUNTIMES = ("openvino", "onnxruntime", "onnxruntime-gpu", "tensorrt", "tensorrt-rtx", "torch", "timm", "transformers")
-_MODULES = {"openvino": "openvino", "onnxruntime": "onnxruntime", EAGER.backend: "torch"}
+_MODULES = {"openvino": "openvino", "onnxruntime": "onnxruntime", "onnxruntime-cuda": "onnxruntime"}
 
 
 class VariantInfo(msgspec.Struct, frozen=True):
@@ -155,8 +155,8 @@ def _untried(route: Route, bundle: Bundle | None) -> RouteInfo:
 
 def _lack(route: Route, bundle: Bundle | None) -> str | None:
     """What can be seen to be missing without loading the route."""
-    module = _MODULES.get(route.backend)
-    if route in GPU_ROUTES and present_gpu() is None:
+    module = "torch" if route in PYTORCH_ROUTES else _MODULES.get(route.backend)
+    if route.gpu and present_gpu() is None:
         return "there is no NVIDIA GPU"
     if module and find_spec(module) is None:
         return f"{module} is not installed"

@@ -65,9 +65,15 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
             self._cost_table(),
             self._latency_table(),
             self._startup_table(),
-            "\n".join([*self.notes, *(f"Not run: {route}: {why}" for route, why in self.skipped.items())]),
+            "\n".join([*self.notes, *self._skipped_lines()]),
         ]
         return "\n\n".join(filter(None, blocks))
+
+    def _skipped_lines(self) -> list[str]:
+        routes: dict[str, list[str]] = {}
+        for route, why in self.skipped.items():
+            routes.setdefault(why, []).append(route)
+        return [f"Not run: {', '.join(names)}: {why}" for why, names in routes.items()]
 
     def _cost_table(self) -> str:
         if not self.cost:

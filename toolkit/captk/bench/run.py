@@ -67,6 +67,8 @@ def bench(
         cost = _cost(subject) if EAGER in runners else None
         if baseline and not cost:
             notes.append("eager does not run, so there are no ratios to it and no FLOPs.")
+        if EAGER in runners:
+            notes.append(f"Ratios are to {EAGER}: {runners[EAGER].backend.runtime}.")
         notes += [
             f"{route} has not passed a comparison with FP32, so auto does not take it."
             for route, runner in runners.items()

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from captk.info import installed_versions
 from captk.locate import _EXPORT_REVISION, Model, checkpoint_of, find_bundle, is_bundle
 from captk.recipe import Recipe, load_recipe
-from captk.routes import EAGER
+from captk.routes import PYTORCH_ROUTES
 from captk_engines.backends.base import Unavailable
 from captk_engines.bundle import Bundle
+from captk_engines.cuda.driver import find_gpu
 from captk_engines.decode import Runner
 from captk_engines.errors import CaptkError, UsageError
-from captk_engines.probe import ensure_probed
 from captk_engines.progress import log
 from captk_engines.selection import Route, open_route
 from captk_engines.storage import cache_dir, locked, remove_drafts, staged
@@ -72,19 +72,14 @@ class Subject:
 
     def open(self, route: Route) -> Runner:
         """Load and probe a route, or raise `Unavailable`."""
-        if route != EAGER:
-            return open_route(self.bundle, route)
-        model, variant = self.model, self.bundle.manifest.fp32
-        from captk.backends.eager import Eager
-
-        runner = Runner(self.bundle, variant, Eager(self.bundle, variant, model=model))
-        ensure_probed(runner)
-        return runner
+        if route.gpu:
+            find_gpu()  # Before PyTorch is loaded for it.
+        extras: dict[str, Any] = {"model": self.model} if route in PYTORCH_ROUTES else {}
+        return open_route(self.bundle, route, **extras)
 
     def _write(self, photos: Sequence[Path]) -> None:
-        from captk_calibration.calibrate import calibrate_bundle
-
         from captk.exporting import write_model
+        from captk_calibration.calibrate import calibrate_bundle
         from captk_calibration.variants import add_variants
 
         log.info(f"exporting the recipe with random weights to {self.folder}; only the first run does this")

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -29,8 +30,8 @@ def quality_against(study: Study, title: str, cost: Callable[[Cell, Outcome], fl
     """A colour for each embedding and a label for each encoder set."""
     points = [(cell, outcome, x) for cell, outcome in study.scored if (x := cost(cell, outcome))]
     figure = Figure(figsize=(9, 5), layout="constrained")
-    axes, handles, tops = figure.subplots(), {}, {}
-    embeddings = _embeddings(study)
+    axes, handles, embeddings = figure.subplots(), {}, _embeddings(study)
+    tops: dict[str, tuple[float, float]] = {}
     for cell, outcome, x in points:
         index, y = embeddings.index(cell.recipe.embedding), 100 * outcome.scores.cider
         low, high = outcome.scores.intervals["cider"]
@@ -44,9 +45,7 @@ def quality_against(study: Study, title: str, cost: Callable[[Cell, Outcome], fl
         axes.annotate(_label(name), (x, y), (6 * side, 4), textcoords="offset points", fontsize=8, ha=align)
     axes.set(xlabel=title, ylabel="CIDEr-D", title="Quality against cost", xlim=(0, 1.05 * max(costs)))
     axes.grid(alpha=0.3)
-    labels = [_label(embeddings[index]) for index in handles]
-    figure.legend(handles.values(), labels, loc="outside lower center", ncols=3)
-    return _svg(figure)
+    return _svg(figure, {embeddings[index]: handle for index, handle in handles.items()})
 
 
 def _bars(study: Study, title: str, measure: Callable[[Outcome], tuple[float, Interval | None]]) -> bytes:
@@ -64,9 +63,7 @@ def _bars(study: Study, title: str, measure: Callable[[Outcome], tuple[float, In
     axes.set_yticks(range(len(sets)), map(_label, sets))
     axes.set(title=title, ylim=(len(sets) - 0.5, -0.5))
     axes.margins(x=0.1)
-    labels = [_label(embeddings[index]) for index in handles]
-    figure.legend(handles.values(), labels, loc="outside lower center", ncols=3)
-    return _svg(figure)
+    return _svg(figure, {embeddings[index]: handle for index, handle in handles.items()})
 
 
 def _embeddings(study: Study) -> list[str]:
@@ -79,7 +76,8 @@ def _label(name: str) -> str:
     return (name if len(name) <= _LONGEST_LABEL else f"{name[:half]}…{name[-half:]}").replace("$", r"\$")
 
 
-def _svg(figure: Figure) -> bytes:
+def _svg(figure: Figure, legend: dict[str, Any]) -> bytes:
+    figure.legend(legend.values(), list(map(_label, legend)), loc="outside lower center", ncols=3)
     content = io.BytesIO()
     figure.savefig(content, format="svg", metadata={"Date": None})
     return content.getvalue()

@@ -23,13 +23,14 @@ _HEAD = """<!doctype html>
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>Encoders against embeddings</title>
 <style>
-body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; max-width: 72rem; margin: auto; padding: 1rem; }
+body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; max-width: 80rem; margin: auto; padding: 1rem; }
 h2 { margin-top: 2.2rem; }
 .scroll { overflow-x: auto; flex: 1 1 20rem; }
 table { border-collapse: collapse; }
 th, td { padding: .25rem .6rem; border-bottom: 1px solid #ddd; text-align: start; vertical-align: top; }
 .figure { text-align: right; font-variant-numeric: tabular-nums; }
 td.figure { white-space: nowrap; }
+th.figure { min-width: 4em; }
 .chart { display: block; width: 100%; max-width: 56rem; margin: 1rem 0; }
 .photo { display: flex; flex-wrap: wrap; gap: 1rem; align-items: flex-start; margin: 1.5rem 0; }
 </style>
