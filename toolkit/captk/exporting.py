@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,7 +34,6 @@ def export_once(checkpoint: Checkpoint, folder: Path) -> None:
     """Export to the cache unless another process, which this one then waits for, is doing so."""
     with locked(_lock_of(folder)):
         if not is_bundle(folder):
-            log.info(f"preparing {checkpoint_name(checkpoint)} for this machine; only the first run does this")
             _write(checkpoint, folder)
 
 
@@ -69,10 +69,11 @@ def _write(checkpoint: Checkpoint, folder: Path) -> None:
         ) from error
 
     remove_drafts(folder)
-    log.info("loading the encoders")
+    if sys.stderr.isatty():  # Someone is watching the imports and the download. In a log, a failure stays one line.
+        log.info(f"loading the encoders of {checkpoint_name(checkpoint)}")
     model = CaptionModel.load(checkpoint)
     with staged(folder) as draft:
-        log.info("exporting to ONNX and checking against PyTorch")
+        log.info(f"exporting to ONNX and checking against PyTorch; {folder} keeps the result for later runs")
         write_model(model, draft, checkpoint)
         del model
         add_variants(draft, read_calibration(checkpoint.folder / CALIBRATION))

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
 from captk_engines.errors import CaptkError, first_line
 
@@ -37,8 +37,11 @@ def fetching(source: str) -> Iterator[None]:
 
 def read_config(source: str, name: str) -> dict[str, Any]:
     """A JSON file of a hub repository or a local model folder."""
-    path = Path(source, name) if Path(source).is_dir() else Path(hf_hub_download(source, name))
-    return json.loads(path.read_bytes())
+    if Path(source).is_dir():
+        return json.loads(Path(source, name).read_bytes())
+    if not try_to_load_from_cache(source, name):
+        get_hf_file_metadata(hf_hub_url(source, name))  # With no network this fails at once; a download retries.
+    return json.loads(Path(hf_hub_download(source, name)).read_bytes())
 
 
 def load_transformers_model(source: str, **options: Any) -> Any:
