@@ -25,7 +25,8 @@ static VipsImage *read_photo(VipsObject *owner, const char *path, int model_size
         vips_error(NULL, "it has more than %d pixels; scale it down", CAPTK_MAX_PIXELS);
         return NULL;
     }
-    if (vips_autorot(stage[0], &stage[1], NULL) || vips_colourspace(stage[1], &stage[2], VIPS_INTERPRETATION_sRGB, NULL))
+    if (vips_autorot(stage[0], &stage[1], NULL) ||
+        vips_colourspace(stage[1], &stage[2], VIPS_INTERPRETATION_sRGB, NULL))
         return NULL;
     VipsArrayDouble *white = vips_array_double_newv(1, 255.0);
     int failed = vips_image_hasalpha(stage[2]) ? vips_flatten(stage[2], &stage[3], "background", white, NULL)

@@ -55,9 +55,9 @@ std::string Bundle::file(const std::string &name) const {
     };
     require(static_cast<uint64_t>(info.st_size) == entry.size);
     // A write moves the change time, which no program can set back.
-    const auto identity = concat(entry.sha256, ' ', info.st_dev, ' ', info.st_ino, ' ', info.st_size, ' ',
-                                 info.st_mtim.tv_sec, '.', info.st_mtim.tv_nsec, ' ', info.st_ctim.tv_sec, '.',
-                                 info.st_ctim.tv_nsec);
+    const auto identity =
+        concat(entry.sha256, ' ', info.st_dev, ' ', info.st_ino, ' ', info.st_size, ' ', info.st_mtim.tv_sec, '.',
+               info.st_mtim.tv_nsec, ' ', info.st_ctim.tv_sec, '.', info.st_ctim.tv_nsec);
     check_once("checked", identity, [&] {
         std::ifstream content = open_file(path);
         require(sha256_of(content) == entry.sha256);

@@ -44,7 +44,8 @@ struct Node {
     }
 
     uint64_t whole(uint64_t least, uint64_t most) const {
-        const bool holds = value.is_number_unsigned() && value.get<uint64_t>() >= least && value.get<uint64_t>() <= most;
+        const bool holds =
+            value.is_number_unsigned() && value.get<uint64_t>() >= least && value.get<uint64_t>() <= most;
         expect(holds, concat("a whole number from ", least, " to ", most));
         return value.get<uint64_t>();
     }
@@ -178,9 +179,9 @@ Manifest read_manifest(const Node &root) {
     if (root.has("engines")) {
         m.engines = root["engines"].each([&](const Node &e) {
             e["flavour"].choice({"tensorrt", "tensorrt-rtx"});
-            return Engine{e["variant"].text(),      e["flavour"].text(),     e["release"].text(),
-                          file(e["encoder"]),       file(e["step"]),         e["encoder_graph"].text(),
-                          e["step_graph"].text(),   e["capability"].extent(), e["max_batch"].extent(),
+            return Engine{e["variant"].text(),    e["flavour"].text(),      e["release"].text(),
+                          file(e["encoder"]),     file(e["step"]),          e["encoder_graph"].text(),
+                          e["step_graph"].text(), e["capability"].extent(), e["max_batch"].extent(),
                           e["max_beam"].extent()};
         });
     }

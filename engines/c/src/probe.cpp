@@ -49,6 +49,9 @@ void run_probe(const Bundle &bundle, const Variant &variant, Backend &backend) {
     for (const TensorSpec &spec : tensors.memory) row_length += spec.count(1);
     const auto features = read_rows<float>(bundle, expected.features, row_length);
 
+    if (probe.beam > backend.max_beam) {
+        throw Error(CAPTK_UNAVAILABLE, "the probe needs a beam of ", probe.beam, "; run captk build-engine again");
+    }
     captk_search_options options = CAPTK_SEARCH_DEFAULTS;
     options.beam = probe.beam;
     Search search(bundle, backend, options);
@@ -75,7 +78,8 @@ void run_probe(const Bundle &bundle, const Variant &variant, Backend &backend) {
 
 void ensure_probed(const Bundle &bundle, const Variant &variant, Backend &backend) {
     // The manifest holds the hash of every file, so it stands for the whole bundle.
-    const auto identity = concat(captk_version(), '\n', backend.runtime, '\n', variant.name, '\n', bundle.manifest_text);
+    const auto identity =
+        concat(captk_version(), '\n', backend.runtime, '\n', variant.name, '\n', bundle.manifest_text);
     check_once("probes", identity, [&] { run_probe(bundle, variant, backend); });
 }
 

@@ -88,8 +88,14 @@ void resize(const captk_image &image, size_t side, uint8_t *out) {
         for (size_t y = 0; y < side; ++y) out = std::copy_n(image.pixels + y * image.stride, 3 * side, out);
         return;
     }
-    std::vector<uint8_t> between(image.height * side * 3);
-    resize_down(resize_across(image, side, between.data()), side, out);
+    // The order of the passes changes the rounding. Pillow goes down first if that drops over twice as many lines.
+    const bool down_first = image.height > side && image.height + side > 2 * image.width;
+    std::vector<uint8_t> between((down_first ? image.width : image.height) * side * 3);
+    if (down_first) {
+        resize_across(resize_down(image, side, between.data()), side, out);
+    } else {
+        resize_down(resize_across(image, side, between.data()), side, out);
+    }
 }
 
 }  // namespace captk

@@ -56,7 +56,8 @@ std::unique_ptr<Backend> open_route(const Bundle &bundle, const Route &route, bo
     }
     if (needs_trust && !variant->trusted(route.backend)) {
         const char *verdict = variant->checks.empty() ? " was never compared" : " failed its comparison";
-        throw Error(CAPTK_UNAVAILABLE, variant->name, verdict, " with FP32; see captk verify, or ask for its precision");
+        throw Error(CAPTK_UNAVAILABLE, variant->name, verdict,
+                    " with FP32; see captk verify, or ask for its precision");
     }
     auto backend = route.open(bundle, *variant, options);
     ensure_probed(bundle, *variant, *backend);

@@ -45,7 +45,8 @@ const Engine &find_engine(const Bundle &bundle, const Variant &variant, int capa
     std::string fault = concat("there are no ", FLAVOUR, " engines for ", variant.name, " on sm_", capability);
     for (const Engine &engine : bundle.manifest.engines) {
         if (engine.variant != variant.name || engine.flavour != FLAVOUR || engine.capability != capability) continue;
-        if (engine.encoder_graph != bundle.digest(variant.encoder) || engine.step_graph != bundle.digest(variant.step)) {
+        if (engine.encoder_graph != bundle.digest(variant.encoder) ||
+            engine.step_graph != bundle.digest(variant.step)) {
             fault = engine.encoder + " was built from other graphs than the bundle now holds";
         } else if (engine.release != release && engine.release.rfind(release + ".post", 0) != 0) {
             fault = concat(engine.encoder, " was built by ", FLAVOUR, ' ', engine.release, " but this is ", release);
@@ -89,7 +90,8 @@ public:
     void run(cudaStream_t stream, int batch, int beam) {
         if (shape_ != std::pair{batch, beam}) {
             reshape(stream, batch, beam);
-        } else if (USES_CUDA_GRAPHS && !capture_tried_) {  // The first run at a shape does work that cannot be captured.
+        } else if (USES_CUDA_GRAPHS &&
+                   !capture_tried_) {  // The first run at a shape does work that cannot be captured.
             capture_tried_ = true;
             replay_ = cuda::capture(stream, [&] { return context_->enqueueV3(stream); });
         }

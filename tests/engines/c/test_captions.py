@@ -1,0 +1,104 @@
+"""The library and its example say what Python says."""
+
+import subprocess
+from importlib.metadata import version
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import captk
+from tests.engines.c.binding import BAD_ARGUMENT, UNAVAILABLE, Captioner, Failure
+
+
+@pytest.fixture(scope="module")
+def python(bundle):
+    with captk.Captioner.load(bundle, "onnxruntime", "fp32") as captioner:
+        yield captioner
+
+
+@pytest.fixture(scope="module")
+def c(library, bundle):
+    with Captioner(library, bundle) as captioner:
+        yield captioner
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"beam": 1}, {"beam": 5, "min_length": 9}, {"max_length": 3}, {"banned": (" Red", "blue", "qqq")}]
+)
+def test_words_and_scores_are_pythons(c, python, photos, options):
+    arrays = [np.asarray(Image.open(photo).convert("RGB"))[i:, 3:] for i, photo in enumerate(photos[::6])]
+    expected = [(one.text, pytest.approx(one.score, abs=1e-3)) for one in python.caption_many(arrays, **options)]
+    assert c.caption(arrays, **options) == expected
+    assert c.caption(arrays[-1:], **options) == expected[-1:]
+
+
+@pytest.mark.parametrize(
+    "size", [(640, 427), (300, 536), (300, 537), (64, 64), (64, 301), (90, 64), (1, 1), (7, 63), (3000, 2), (3, 2000)]
+)
+def test_resizing_gives_pillows_bytes(sanitized, run, tmp_path, size):
+    image = Image.frombytes("RGB", size, np.random.default_rng(0).bytes(3 * size[0] * size[1]))
+    (tmp_path / "in").write_bytes(image.tobytes())
+    run(sanitized / "resize", *size, 64, tmp_path / "in", tmp_path / "out")
+    assert (tmp_path / "out").read_bytes() == image.resize((64, 64), Image.Resampling.BICUBIC).tobytes()
+
+
+@pytest.mark.parametrize(
+    "options", [{"beam": 0}, {"beam": 65}, {"min_length": 0}, {"max_length": 999}, {"banned": ("two words",)}]
+)
+def test_bad_search_options(c, options):
+    with pytest.raises(Failure) as failure:
+        c.caption([np.zeros((4, 4, 3), np.uint8)], **options)
+    assert failure.value.status == BAD_ARGUMENT
+
+
+@pytest.mark.parametrize(
+    ("backend", "precision", "status", "words"),
+    [
+        ("tensorrt", "auto", UNAVAILABLE, "it runs onnxruntime"),
+        ("auto", "int8", UNAVAILABLE, "captk calibrate"),
+        ("auto", "fp8", BAD_ARGUMENT, "use one of"),
+    ],
+)
+def test_what_is_named_never_falls_back(library, bundle, backend, precision, status, words):
+    with pytest.raises(Failure, match=words) as failure:
+        Captioner(library, bundle, backend, precision)
+    assert failure.value.status == status
+
+
+def test_a_thousand_captions_on_threads_are_clean_under_the_sanitizers(sanitized, run, bundle):
+    assert run(sanitized / "stress", bundle, 5, ORT_DISABLE_TELEMETRY="0") == "1000\n"
+
+
+def test_the_example_reads_photos_as_saved_and_goes_on_after_bad_ones(example, python, bundle, photos, tmp_path):
+    good = [tmp_path / name for name in ("turned[1].JPG", "large.jpg", "clear.png", "grey.png", "small.webp")]
+    images = [Image.open(photo).convert("RGB") for photo in photos[::12]]
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    images[0].transpose(Image.Transpose.ROTATE_90).save(good[0], exif=exif)
+    images[1].resize((2400, 1600)).save(good[1])
+    images[2].putalpha(0)
+    images[2].save(good[2])
+    images[3].convert("L").save(good[3])
+    images[4].save(good[4])
+    bad = [tmp_path / "absent.jpg", tmp_path / "cut.jpg", bundle / "vocabulary.txt"]
+    bad[1].write_bytes(good[1].read_bytes()[:9000])
+    done = subprocess.run([example, "--precision", "fp32", bundle, *bad, *good], capture_output=True, text=True)
+    assert done.stdout.splitlines() == [python.caption(photo).text for photo in good]
+    assert all(f"cannot caption {path}: " in done.stderr for path in bad)
+    assert done.returncode == 1
+    assert subprocess.run([example, bundle], capture_output=True).returncode == 2
+
+
+def test_only_the_header_is_exported(library, run):
+    names = run("nm", "--dynamic", "--defined-only", "--format=just-symbols", library).split()
+    assert names == [f"captk_{name}" for name in ("caption", "close", "describe", "last_error", "open", "version")]
+
+
+@pytest.mark.parametrize("compiler", [("cc", "-xc", "-std=c99"), ("c++", "-xc++", "-std=c++11")])
+def test_pkg_config_builds_a_program(installed, run, tmp_path, compiler):
+    source = tmp_path / "main.txt"
+    source.write_text("#include <captk.h>\n#include <stdio.h>\nint main(void) { return puts(captk_version()) < 0; }\n")
+    flags = run("pkg-config", "--cflags", "--libs", "captk", PKG_CONFIG_PATH=str(installed / "lib" / "pkgconfig"))
+    run(*compiler, "-Wall", "-Wpedantic", "-Werror", source, "-o", tmp_path / "main", *flags.split())
+    assert run(tmp_path / "main", LD_LIBRARY_PATH=str(installed / "lib")).strip() == version("captk")
