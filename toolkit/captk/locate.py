@@ -15,7 +15,7 @@ SHIPPED = Path(__file__).parent / "shipped"
 SHIPPED_NAMES = ("default", "fast")
 SAMPLES = tuple(sorted((Path(__file__).parent / "samples").glob("*.jpg")))
 CALIBRATION = "calibration.json"
-_EXPORT_REVISION = 1  # Raise it when export changes, so that cached bundles are made again.
+EXPORT_REVISION = 1  # Raise it when export changes, so that cached bundles are made again.
 
 
 def find_folder(model: Model) -> Path:
@@ -60,7 +60,7 @@ def checkpoint_of(bundle: Bundle) -> Checkpoint:
 
 def cached_bundle_folder(checkpoint: Checkpoint) -> Path:
     """Where the user's cache keeps this checkpoint's bundle, whether or not it has been made."""
-    identity = f"{_EXPORT_REVISION} {checkpoint_name(checkpoint)}".encode(errors="surrogateescape")
+    identity = f"{EXPORT_REVISION} {checkpoint_name(checkpoint)}".encode(errors="surrogateescape")
     identity += (checkpoint.folder / RECORD).read_bytes()
     return cache_dir("bundles") / f"{checkpoint.folder.resolve().name}-{hashlib.sha256(identity).hexdigest()[:12]}"
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from captk.info import installed_versions
-from captk.locate import _EXPORT_REVISION, Model, checkpoint_of, find_bundle, is_bundle
+from captk.locate import EXPORT_REVISION, Model, checkpoint_of, find_bundle, is_bundle
 from captk.recipe import Recipe, load_recipe
 from captk.routes import PYTORCH_ROUTES
 from captk_engines.backends.base import Unavailable
@@ -44,7 +44,7 @@ class Subject:
         names = tuple(portable(name) for fusion in recipe.encoders for name in split_fusion(fusion))
         recipe = msgspec.structs.replace(recipe, encoders=names)
         # Another release of a library may draw other weights from the same seed.
-        identity = msgspec.json.encode([_EXPORT_REVISION, recipe, installed_versions()])
+        identity = msgspec.json.encode([EXPORT_REVISION, recipe, installed_versions()])
         subject = cls(cache_dir("random-bundles") / hashlib.sha256(identity).hexdigest()[:16], recipe)
         with locked(subject.folder.with_suffix(".lock")):
             if not is_bundle(subject.folder):

@@ -61,8 +61,8 @@ class Csv:
         plain = os.path.isabs(path) or (path[0].isalnum() and re.search(r"\.[a-z]{3}", path, re.IGNORECASE))
         cells: list[str | float] = [path if plain else f"./{path}"]
         for caption in (row.caption, *row.caption.alternatives) if row.caption else ():
-            cells += [_as_text(caption.text), round(caption.score, 4)]
-        cells += [""] * (len(self._columns) - 1 - len(cells)) + [_as_text(row.error or "")]
+            cells += [as_text(caption.text), round(caption.score, 4)]
+        cells += [""] * (len(self._columns) - 1 - len(cells)) + [as_text(row.error or "")]
         # All text is quoted, or a spreadsheet that splits at semicolons could find a formula inside a cell.
         line = io.StringIO()
         csv.writer(line, quoting=csv.QUOTE_NONNUMERIC, lineterminator="").writerow(cells)
@@ -83,5 +83,5 @@ class Csv:
         return Written(path, not cells[1])
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell

@@ -8,6 +8,9 @@ from captk.models.decoders.base import Decoder, Memory
 from captk.models.vocabulary import BOUNDARY, UNKNOWN, Vocabulary
 from captk_engines.search_options import IMPOSSIBLE
 
+_GROUP = 64
+_NEVER = 1000 * IMPOSSIBLE
+
 
 class SearchStep(nn.Module):
     """Extends each live beam by a word and keeps the best. A beam's score is the sum of its log-probabilities.
@@ -56,7 +59,7 @@ class SearchStep(nn.Module):
         *memory: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         """The next `state`, `tokens`, `scores` and `ended`, then `done` (batch,)."""
-        decoder, beam, words = self.decoder, tokens.shape[1], self.stay.shape[0]
+        decoder, beam = self.decoder, tokens.shape[1]
         gates = decoder.read(tokens[..., -1], decoder.word_offset(memory))
         hidden, cell = decoder.advance(gates, *state.split([decoder.shape.width] * 2, -1))
         log_probs = decoder.output(decoder.combine(hidden, memory)).float().log_softmax(-1)
@@ -70,9 +73,7 @@ class SearchStep(nn.Module):
         over = ended[..., None] != 0
         twin = (length == 0) & (rank[:, None] > 0)  # The beams all start alike, so only the first may grow.
         totals = torch.where(over, self.stay, log_probs) + (scores[..., None] + twin.float() * IMPOSSIBLE)
-        scores, choice = totals.flatten(1).topk(beam)
-        parent = ((choice[..., None].float() + 0.5) / words).long()  # Integer division exports as eight operators.
-        word = (choice[..., None] - parent * words).to(torch.int32)
+        scores, parent, word = _best(totals)
 
         def inherit(values: Tensor) -> Tensor:
             return values.gather(1, parent.expand(-1, -1, values.shape[2]))
@@ -125,6 +126,29 @@ class SearchStep(nn.Module):
             if done.all():
                 break
         return state[1]
+
+
+def _best(totals: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The best of (batch, beam, words): their scores (batch, beam), then their beams and words, each (batch, beam, 1).
+
+    TopK goes through its input one value at a time, and would be a third of a step. The best values lie in the groups
+    with the best maxima, so it is run on the maxima, and then on those groups alone.
+    """
+    beam, groups = totals.shape[1], -(-totals.shape[2] // _GROUP)
+    grouped = functional.pad(totals, (0, groups * _GROUP - totals.shape[2]), value=_NEVER).reshape(
+        -1, beam * groups, _GROUP
+    )
+    chosen = grouped.amax(-1).topk(beam).indices
+    scores, place = grouped.gather(1, chosen[..., None].expand(-1, -1, _GROUP)).flatten(1).topk(beam)
+    slot, within = _divide(place, _GROUP)
+    parent, group = _divide(chosen.gather(1, slot), groups)
+    return scores, parent[..., None], (group * _GROUP + within).to(torch.int32)[..., None]
+
+
+def _divide(counts: Tensor, by: int) -> tuple[Tensor, Tensor]:
+    """Quotient and remainder, through floats: integer division exports as eight operators."""
+    quotient = ((counts.float() + 0.5) / by).long()
+    return quotient, counts - quotient * by
 
 
 def _look_up(mask: Tensor, ids: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ import io
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from captk.bulk.layouts import _as_text
+from captk.bulk.layouts import as_text
 from captk.metrics.scores import METRICS
 from captk.study.results import Cell, Comparison, Study
 from captk.tables import figure, markdown
@@ -46,7 +46,7 @@ def as_csv(cells: Sequence[Cell]) -> bytes:
     writer.writeheader()
     for cell in cells:
         fields = _fields(cell)
-        writer.writerow({key: _as_text(v) if isinstance(v, str) else round(v, 5) for key, v in fields.items()})
+        writer.writerow({key: as_text(v) if isinstance(v, str) else round(v, 5) for key, v in fields.items()})
     return text.getvalue().encode(errors="backslashreplace")
 
 
