@@ -44,16 +44,17 @@ def _calibrate(bundle: Bundle, photos: Sequence[Sequence[Pixels]], tune: bool) -
     model = load_graph(bundle.file(bundle.manifest.fp32.encoder))
     ranges, costs = {}, {}
     for layer in find_layers(model.graph):
-        if channels[layer.key].rows < _LEAST_ROWS:
+        own = channels[layer.key]
+        if own.rows < _LEAST_ROWS:
             continue
         weights = np.concatenate(layer.weights, 1)
-        ranges[layer.key] = choose_range(channels[layer.key], weights)
-        costs[layer.key] = weights.size * (channels[layer.key].rows + _WEIGHT_ROWS)
+        ranges[layer.key] = choose_range(own.about_zero() if layer.convolves else own, weights)
+        costs[layer.key] = weights.size * (own.rows + _WEIGHT_ROWS)
     if unseen and ranges:
         batch = zip(bundle.manifest.tensors.pixels, zip(*photos[:unseen], strict=True), strict=True)
         errors = measure_errors(model, ranges, {spec.name: np.stack(pixels) for spec, pixels in batch})
         kept = sensitive_layers(errors, costs)
         share = sum(costs[key] for key in kept) / sum(costs.values())
         log.info(f"{len(kept)} of {len(ranges)} layers, {share:.0%} of their work, are too sensitive for INT8")
-        ranges = {key: own for key, own in ranges.items() if key not in kept}
+        ranges = {key: ranges[key] for key in ranges if key not in kept}
     return Calibration(photos=len(photos), peaks=peaks, layers=ranges)

@@ -1,4 +1,4 @@
-"""Writing INT8 into a graph as QuantizeLinear and DequantizeLinear pairs around its linear layers."""
+"""Writing INT8 into a graph as QuantizeLinear and DequantizeLinear pairs around its layers."""
 
 from collections.abc import Mapping
 
@@ -20,7 +20,7 @@ def to_int8(model: ir.Model, ranges: Mapping[str, LayerRange], signed: bool) -> 
     """
     layers = [layer for layer in find_layers(model.graph) if layer.key in ranges]
     for layer in layers:
-        _quantise(model.graph, layer, ranges[layer.key], signed)
+        _quantise(model.graph, layer, ranges[layer.key], signed or layer.convolves)
     return len(layers)
 
 
@@ -37,20 +37,29 @@ def _quantise(graph: ir.Graph, layer: Layer, own: LayerRange, signed: bool) -> N
 
     first, kind = layer.products[0], ir.DataType.INT8 if signed else ir.DataType.UINT8
     grid = [named("scale", np.array(scale)), named("zero", np.zeros((), kind.numpy()))]
-    value = insert(first, "Mul", [layer.activation, named("gain", gain)], F32)
-    value = insert(first, "Add", [value, named("offset", offset)], F32)
+    value = insert(first, "Mul", [layer.activation, named("gain", layer.spread(gain))], F32)
+    if not layer.convolves:
+        value = insert(first, "Add", [value, named("offset", offset)], F32)
     value = insert(first, "DequantizeLinear", [insert(first, "QuantizeLinear", [value, *grid], kind), *grid], F32)
 
-    for product, weights in zip(layer.products, layer.weights, strict=True):
-        smoothed = weights / gain[:, None]
-        scales = (np.abs(smoothed).max(0) / LEVELS).clip(min=2.0**-20).astype(np.float16).astype(np.float32)
+    for product in layer.products:
+        weights = values_of(product.inputs[1])
+        assert weights is not None
+        axis = 0 if layer.convolves else 1  # Of the outputs.
+        smoothed = weights / (layer.spread(gain) if layer.convolves else gain[:, None])
+        peaks = np.abs(smoothed).max(tuple(other for other in range(weights.ndim) if other != axis), keepdims=True)
+        scales = (peaks / LEVELS).clip(min=2.0**-20).astype(np.float16).astype(np.float32)
         levels = quantize_nparray(int(ir.DataType.INT8), smoothed, scales, np.int8(0), -LEVELS, LEVELS)
+        scales = scales.ravel()
         stored = [named("weights", levels), named("scales", scales), named("zeros", np.zeros(len(scales), np.int8))]
         product.replace_input_with(0, value)
-        product.replace_input_with(1, insert(product, "DequantizeLinear", stored, F32, axis=1))
-        # This undoes the offset, and makes the layer exact for its mean input despite the rounded weights.
-        correction = mean.astype(np.float64) @ weights - ((mean * gain + offset).astype(np.float64) @ levels) * scales
-        _add_bias(graph, product, correction.astype(np.float32), f"{layer.key}.bias")
+        product.replace_input_with(1, insert(product, "DequantizeLinear", stored, F32, axis=axis))
+        if not layer.convolves:
+            # This undoes the offset, and makes the layer exact for its mean input despite the rounded weights.
+            found = ((mean * gain + offset).astype(np.float64) @ levels) * scales
+            _add_bias(
+                graph, product, (mean.astype(np.float64) @ weights - found).astype(np.float32), f"{layer.key}.bias"
+            )
 
 
 def _add_bias(graph: ir.Graph, product: ir.Node, correction: np.ndarray, name: str) -> None:

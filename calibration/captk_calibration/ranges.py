@@ -31,6 +31,11 @@ class Channels:
     variance: np.ndarray
     rows: float  # That the layer multiplies in one run.
 
+    def about_zero(self) -> "Channels":
+        """For a convolution, whose padding must stay zero, so that its input cannot be centred."""
+        reach = np.maximum(-self.low, self.high)
+        return Channels(-reach, reach, np.zeros_like(reach), self.variance + self.mean**2, self.rows)
+
 
 class Observer:
     """Stands in for a session, and records its tensors. They are reduced inside the graph, so none is kept whole."""
@@ -47,23 +52,24 @@ class Observer:
         self._totals: dict[str, list[np.ndarray]] = {layer.key: [] for layer in layers}
         self._runs = 0
 
-        def watch(source: ir.Value, first: ir.Node, *last: ir.Node) -> None:
+        def watch(source: ir.Value, first: Sequence[ir.Node], *last: ir.Node) -> None:
             if (producer := source.producer()) is not None:
-                producer.append([first, *last])
+                producer.append([*first, *last])
             else:
-                graph.extend([first, *last])
+                graph.extend([*first, *last])
             for node in last:
                 node.outputs[0].name = f"observed_{len(graph.outputs)}"
                 graph.outputs.append(node.outputs[0])
 
         for value in floats:
             magnitude = ir.node("Abs", [value])
-            watch(value, magnitude, ir.node("ReduceMax", magnitude.outputs, {"keepdims": 0}))
+            watch(value, [magnitude], ir.node("ReduceMax", magnitude.outputs, {"keepdims": 0}))
         down = constant(graph, "observed_axis", np.array([0]))
         for layer in layers:
-            rows = ir.node("Flatten", [layer.activation], {"axis": -1})
+            turn = [ir.node("Transpose", [layer.activation], {"perm": [0, 2, 3, 1]})] if layer.convolves else []
+            rows = ir.node("Flatten", turn[0].outputs if turn else [layer.activation], {"axis": -1})
             reductions = [ir.node(op, [rows.outputs[0], down], {"keepdims": 0}) for op in _REDUCTIONS]
-            watch(layer.activation, rows, *reductions, ir.node("Shape", rows.outputs, {"end": 1}))
+            watch(layer.activation, [*turn, rows], *reductions, ir.node("Shape", rows.outputs, {"end": 1}))
         self._session = cpu_session(graph_bytes(model), optimise=False)
 
     def run(self, names: Sequence[str], feed: dict[str, Any]) -> list[np.ndarray]:

@@ -29,19 +29,12 @@ def measure_errors(
     limits = [constant(graph, "limit", np.array(sign * LEVELS, np.float32)) for sign in (-1, 1)]
     for index, layer in enumerate(layers):
         first, exact = layer.products[0], layer.activation
-        centre, step = (constant(graph, layer.key, values) for values in ranges[layer.key].unpack()[:2])
+        centre, step = (constant(graph, layer.key, layer.spread(values)) for values in ranges[layer.key].unpack()[:2])
         switch = insert(first, "Gather", [switches, constant(graph, layer.key, np.array(index))], F32)
-        value = exact
-        rounding = (
-            ("Sub", [centre]),
-            ("Div", [step]),
-            ("Round", []),
-            ("Clip", limits),
-            ("Mul", [step]),
-            ("Add", [centre]),
-        )
-        for op, others in (*rounding, ("Sub", [exact]), ("Mul", [switch]), ("Add", [exact])):
-            value = insert(first, op, [value, *others], F32)
+        levels = insert(first, "Div", [insert(first, "Sub", [exact, centre], F32), step], F32)
+        value = insert(first, "Clip", [insert(first, "Round", [levels], F32), *limits], F32)
+        for op, other in (("Mul", step), ("Add", centre), ("Sub", exact), ("Mul", switch), ("Add", exact)):
+            value = insert(first, op, [value, other], F32)
         for product in layer.products:
             product.replace_input_with(0, value)
     session = cpu_session(graph_bytes(model))

@@ -94,7 +94,7 @@ def add_gpu_variant(edit: BundleEdit, name: str, calibration: Calibration | None
             near_overflow = {tensor for tensor, peak in peaks[structure].items() if peak > SAFE}
             ranges = dict(calibration.layers)
             for layer in find_layers(model.graph):
-                if near_overflow & {value.name for node in layer.products for value in (*node.inputs, *node.outputs)}:
+                if near_overflow & {layer.activation.name, *(node.outputs[0].name for node in layer.products)}:
                     ranges.pop(layer.key, None)
             if not to_int8(model, ranges, signed=True):
                 return

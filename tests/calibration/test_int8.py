@@ -66,3 +66,19 @@ def test_the_sensitive_layer_is_the_one_kept(graph):
     spoilt = next(iter(ranges))
     ranges[spoilt] = one_range_for_all(ranges[spoilt])
     assert sensitive_layers(measure_errors(load_graph(path), ranges, feed), dict.fromkeys(ranges, 1.0)) == [spoilt]
+
+
+def test_a_convolution_keeps_its_zero_padding(tmp_path):
+    chance = np.random.default_rng(0)
+    model = onnx.parser.parse_model("""
+    <ir_version: 10, opset_import: ["" : 20]>
+    graph (float[batch, 32, 3, 3] x) => (float[batch, 40, 3, 3] y) { y = Conv<pads=[1, 1, 1, 1]>(x, kernels) }""")
+    kernels = chance.normal(0, 0.1, (40, 32, 3, 3)).astype(np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(kernels, "kernels"))
+    onnx.save(model, tmp_path / "graph.onnx")
+    feed = {"x": (chance.normal(3, 1, (50, 32, 3, 3)) * chance.uniform(1, 9, (32, 1, 1))).astype(np.float32)}
+    observer = Observer(load_graph(tmp_path / "graph.onnx"))
+    observer.run(["y"], feed)
+    (layer,) = find_layers(load_graph(tmp_path / "graph.onnx").graph)
+    ranges = {layer.key: choose_range(observer.channels[layer.key].about_zero(), layer.weights[0])}
+    assert 0 < error_with(tmp_path / "graph.onnx", ranges, feed, signed=True) < 0.02

@@ -14,7 +14,7 @@ from captk_engines.backends.base import Backend, Beams, Unavailable
 from captk_engines.bundle import Bundle
 from captk_engines.images import Pixels
 from captk_engines.machine import cpu_identity, cpu_threads
-from captk_engines.manifest import STATE, TensorSpec, Tensors, Variant
+from captk_engines.manifest import STATE, Tensors, TensorSpec, Variant
 from captk_engines.storage import cache_dir, write_whole
 
 

@@ -122,7 +122,7 @@ class SearchStep(nn.Module):
         state = self.start(len(memory[0]), beam)
         limits = state[1].new_tensor([1, self.max_length, wanted])
         for _ in range(self.max_length):
-            *state, done = self(*state, torch.zeros_like(self.stay), limits, *memory)  # type: ignore[assignment]
+            *state, done = self(*state, torch.zeros_like(self.stay), limits, *memory)
             if done.all():
                 break
         return state[1]

@@ -85,7 +85,7 @@ class _CrossEntropy(torch.autograd.Function):
         return -(chosen[:, 0].clamp(min=1e-30).log() * weights).sum()
 
     @staticmethod
-    def backward(ctx, outer: Tensor) -> tuple[Tensor, None, None, None]:  # type: ignore[no-untyped-def,override]
+    def backward(ctx, outer: Tensor) -> tuple[Tensor, None, None, None]:  # type: ignore[no-untyped-def]
         probabilities, chosen, targets, weights = ctx.saved_tensors
         gradient = probabilities.scatter(1, targets, (chosen - (1 - ctx.smoothing)).to(probabilities.dtype))
         gradient.sub_(ctx.smoothing / gradient.shape[1]).mul_((weights * outer).to(gradient.dtype))
