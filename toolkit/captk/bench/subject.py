@@ -62,7 +62,7 @@ class Subject:
         try:
             from captk.models.model import CaptionModel
         except ImportError as error:
-            raise Unavailable(f"{error.name} is not installed; pip install captk brings it") from error
+            raise Unavailable(f"{error.name} is not installed; the full install of captk brings it") from error
         if self.recipe:
             return CaptionModel.with_random_weights(self.recipe)
         try:

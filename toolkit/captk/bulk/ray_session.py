@@ -25,7 +25,7 @@ def ray_session(address: str) -> Iterator[Any]:
         import ray
         import ray.data
     except ImportError as error:
-        raise CaptkError(f"--ray needs Ray Data ({first_line(error)}); pip install 'captk[ray]'") from error
+        raise CaptkError(f"--ray needs Ray Data ({first_line(error)}); pip install 'ray[data]'") from error
     with ExitStack() as stack:
         if not ray.is_initialized():
             if not log.isEnabledFor(logging.DEBUG) and "RAY_BACKEND_LOG_LEVEL" not in os.environ:

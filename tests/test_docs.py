@@ -1,0 +1,99 @@
+"""The docs' commands run, on the tiny model in place of the shipped ones, and their links lead somewhere."""
+
+import csv
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import captk
+from captk import locate, recipe
+from captk.cli import build_app
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "toolkit/captk/shipped/README.md"]
+# These never return, need a cluster or take minutes. Their own tests run them; here their options are only parsed.
+PARSED_ONLY = re.compile(r"captk (serve|selftest|study)|--ray|--recipe (paper|default|fast)|/coco/")
+
+
+def commands_of(page):
+    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(encoding="utf-8").replace("\\\n", " "), re.DOTALL)
+    return [line for block in blocks for line in block.splitlines() if line.startswith("captk ")]
+
+
+@pytest.fixture(scope="module")
+def stand_ins(checkpoint, encoders, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stand-ins")
+    shutil.copytree(checkpoint, folder / "default")
+    shutil.copytree(checkpoint, folder / "fast")
+    quick = (recipe.RECIPES / "quick.toml").read_text().replace('["siglip-b@160"]', json.dumps(encoders[:1]))
+    (folder / "quick.toml").write_text(quick.replace("256", "64").replace("epochs = 8", "epochs = 4"))
+    return folder
+
+
+@pytest.fixture
+def desk(stand_ins, dataset, photos, checkpoint, tmp_path, monkeypatch):
+    """A working folder with the files that the docs name."""
+    monkeypatch.setattr(locate, "SHIPPED", stand_ins)
+    monkeypatch.setattr(recipe, "RECIPES", stand_ins)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    for name in ("images", "photos", "album", "train2017", "flickr8k/images"):
+        shutil.copytree(dataset.parent / "images", name)
+    Path("annotations").mkdir()
+    for name in ("captions.json", "val.json", "annotations/captions_train2017.json"):
+        shutil.copy(dataset, name)
+    for name in ("photo.jpg", "a.jpg", "b.heic"):
+        shutil.copy(photos[0], name)
+    shutil.copytree(locate.SAMPLES[0].parent, "toolkit/captk/samples")
+    for name in ("captions.csv", "flickr8k/captions.txt"):
+        with Path(name).open("w", newline="") as file:
+            csv.writer(file).writerows([("image", "caption"), *((photo.name, photo.stem) for photo in photos)])
+    return tmp_path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if commands_of(page)], ids=lambda page: page.stem)
+def test_the_commands_of_a_page_run(page, desk, stand_ins, bundle):
+    for command in commands_of(page):
+        if "build-engine" in command:
+            pytest.importorskip("tensorrt_rtx")
+        line, _, source = command.replace("~/", f"{desk}/").partition(" < ")
+        arguments = shlex.split(line, comments=True)[1:]
+        if PARSED_ONLY.search(command):
+            result = CliRunner().invoke(build_app(), [*arguments, "--help"])
+        else:
+            if arguments[0] == "train":
+                shutil.rmtree("my-model", ignore_errors=True)
+            elif "my-model" in arguments and not Path("my-model").exists():
+                shutil.copytree(stand_ins / "default", "my-model")
+            if "my-bundle" in arguments:
+                shutil.copytree(bundle, "my-bundle")
+            if "--results" in arguments:
+                list(captk.caption_files(["images"], model=bundle, out="captions.jsonl"))
+            if arguments[0] == "eval" and "int8" in arguments:
+                captk.calibrate("photos", "my-model")
+            if arguments[0] == "bench":
+                arguments += ["--runs", "2", "--no-startup"]
+            result = CliRunner().invoke(build_app(), arguments, input=Path(source).read_bytes() if source else None)
+        assert result.exit_code == 0, f"{command}\n{result.output}\n{result.exception!r}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text(encoding="utf-8")):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], link
+
+
+def test_the_reference_names_every_command():
+    reference = (ROOT / "docs/commands.md").read_text(encoding="utf-8")
+    assert all(f"| `{command.name}" in reference for command in build_app().registered_commands)

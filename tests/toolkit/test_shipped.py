@@ -1,0 +1,56 @@
+"""The shipped models, on their real encoders."""
+
+import json
+import os
+
+import pytest
+
+import captk
+from captk.checkpoint import Checkpoint
+from captk.locate import CALIBRATION, SAMPLES, SHIPPED, SHIPPED_NAMES
+from captk_calibration.record import read_calibration
+from captk_engines.search_options import SearchOptions
+
+
+@pytest.mark.parametrize("name", SHIPPED_NAMES)
+def test_each_is_small_calibrated_and_made_by_its_recipe(name):
+    assert sum(path.stat().st_size for path in (SHIPPED / name).iterdir()) < 15e6
+    assert Checkpoint.open(SHIPPED / name).record.recipe == captk.load_recipe(name)
+    checks = read_calibration(SHIPPED / name / CALIBRATION).checks["int8-cpu"]
+    assert all(check.passed for check in checks)
+    assert max(check.photos for check in checks) == 1000
+
+
+@pytest.mark.hub
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SHIPPED_NAMES)
+def test_each_captions_the_samples_in_int8(name):
+    """INT8 shows that the shipped calibration still fits what today's libraries export."""
+    captioner = captk.Captioner.load(name, backend="openvino")
+    cat, coffee = captioner.caption_many(SAMPLES)
+    assert captioner.precision == "int8"
+    assert "cat" in cat.text.split()
+    assert "coffee" in coffee.text.split()
+
+
+@pytest.mark.hub
+@pytest.mark.slow
+def test_fp32_graphs_say_the_same_words_as_pytorch_on_200_photos(data):
+    """Greedy and beam, alone and in batches. CAPTK_TEST_MODEL=default takes twice as long."""
+    model = os.environ.get("CAPTK_TEST_MODEL", "fast")
+    names = [image["file_name"] for image in json.loads((data / "coco/val.json").read_text())["images"][:200]]
+
+    def captions(backend, batch):
+        captioner, said = captk.Captioner.load(model, backend, "fp32"), {1: [], 3: []}
+        runner = captioner.runner
+        for start in range(0, len(names), batch):
+            runner.encode([captioner.load_pixels(data / "coco/images" / name) for name in names[start : start + batch]])
+            for beam, texts in said.items():
+                texts += [caption.text for caption in runner.read(runner.search(SearchOptions(beam)), 1)]
+        return said
+
+    expected = captions("eager", 8)
+    assert len(set(expected[3])) > 150
+    for backend in ("openvino", "onnxruntime"):
+        for batch in (1, 8):
+            assert captions(backend, batch) == expected, (backend, batch)
