@@ -153,7 +153,7 @@ class OpenVino:
         core = openvino.Core()
 
         def request(graph: Path, **settings: str) -> Any:
-            settings |= {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": str(cpu_threads())}
+            settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": str(cpu_threads())} | settings
             made = core.compile_model(graph, "CPU", settings).create_infer_request()
             for tensor in made.input_tensors:
                 tensor.data.fill(0)
@@ -164,7 +164,10 @@ class OpenVino:
 
         self._encoder = request(encoder)
         candidates = [
-            request(step, **settings) for step in steps for settings in ({}, {"INFERENCE_PRECISION_HINT": "f32"})
+            request(step, **precision, **threads)
+            for step in steps
+            for precision in ({}, {"INFERENCE_PRECISION_HINT": "f32"})
+            for threads in ({}, {"INFERENCE_NUM_THREADS": "1"})
         ]
         self._step = min(candidates, key=seconds)
         self._inputs = [tensor.data for tensor in self._step.input_tensors]

@@ -11,10 +11,11 @@ import msgspec
 
 from captk_engines.errors import CaptkError
 from captk_engines.manifest import FORMAT, Engine, FileEntry, Manifest, Variant
-from captk_engines.storage import cache_dir, locked, read_versioned, sha256_of, write_json, write_whole
+from captk_engines.storage import CacheEntry, locked, read_versioned, sha256_of, write_json, write_whole
 
 MANIFEST = "manifest.json"
-_WAY_OUT = "copy the bundle again, or rebuild it with captk export"
+LOCK = ".lock"
+_WAY_OUT = "copy the bundle again, or delete its folder and run captk export for its model"
 
 
 class DamagedBundle(CaptkError):
@@ -40,11 +41,11 @@ class Bundle:
             raise DamagedBundle(f"{path} is missing; {_WAY_OUT}")
         stat = path.stat()
         identity = (entry.sha256, stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-        stamp = cache_dir("checked") / hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+        stamp = CacheEntry("checked", repr(identity).encode())
         if not stamp.exists():
             if stat.st_size != entry.size or sha256_of(path) != entry.sha256:
                 raise DamagedBundle(f"{path} is damaged: its content is not what the manifest records; {_WAY_OUT}")
-            stamp.touch()
+            stamp.keep()
         return path
 
     def digest(self, name: str) -> str:
@@ -97,7 +98,7 @@ class BundleEdit:
 @contextmanager
 def editing(folder: Path) -> Iterator[BundleEdit]:
     """Change a bundle under its lock. The manifest is replaced last, and only if the block succeeds."""
-    with locked(folder / ".lock"):
+    with locked(folder / LOCK):
         edit = BundleEdit(Bundle.open(folder))
         kept = edit.bundle.manifest.named_files()
         try:

@@ -6,6 +6,7 @@ import re
 import stat
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pkgutil import resolve_name
 from typing import IO, TypeAlias
@@ -186,7 +187,16 @@ def _resized(image: Image.Image, sizes: Sequence[int]) -> list[Pixels]:
     image = to_rgb(image)
     if turn is not None:
         image = image.transpose(turn)
-    return [np.asarray(image.resize((size, size), Image.Resampling.BICUBIC)) for size in sizes]
+
+    def resize(size: int) -> Pixels:
+        return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC))
+
+    if len(sizes) == 1:
+        return [resize(sizes[0])]
+    with ThreadPoolExecutor() as pool:  # Each resize takes as long as decoding did, and Pillow releases the GIL.
+        others = pool.map(resize, sizes[:-1])
+        last = resize(sizes[-1])
+        return [*others, last]
 
 
 def _turn_of(image: Image.Image) -> Image.Transpose | None:

@@ -1,6 +1,5 @@
 """The probe: before a variant first runs on a machine and back end, it must reproduce its own stored results."""
 
-import hashlib
 from collections.abc import Sequence
 
 import msgspec
@@ -12,7 +11,7 @@ from captk_engines.decode import Runner
 from captk_engines.images import Pixels
 from captk_engines.manifest import Variant
 from captk_engines.search_options import SearchOptions
-from captk_engines.storage import cache_dir
+from captk_engines.storage import CacheEntry
 
 
 def probe_photos(bundle: Bundle) -> list[Sequence[Pixels]]:
@@ -56,10 +55,10 @@ def ensure_probed(runner: Runner) -> None:
     variant = msgspec.structs.replace(runner.variant, checks=())
     identity = [backend.name, backend.runtime, variant, manifest.tensors, manifest.probe, manifest.engines]
     digests = [runner.bundle.digest(name) for name in (variant.encoder, variant.step)]
-    verdict = cache_dir("probes") / hashlib.sha256(msgspec.json.encode([identity, digests])).hexdigest()[:32]
+    verdict = CacheEntry("probes", msgspec.json.encode([identity, digests]))
     if not verdict.exists():
         run_probe(runner)
-        verdict.touch()
+        verdict.keep()
 
 
 def _read(bundle: Bundle, name: str, dtype: str, shape: tuple[int, ...]) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import get_args
 
-from captk_engines.backends.base import Backend, Unavailable
+from captk_engines.backends.base import Backend, Crashed, Unavailable
 from captk_engines.bundle import Bundle
 from captk_engines.cuda.driver import NoGpu, find_gpu
 from captk_engines.decode import Runner
@@ -81,7 +81,7 @@ def open_route(bundle: Bundle, route: Route, probe: bool = True, **extras: objec
             runner.backend.close()
         if isinstance(error, CaptkError | OSError):
             raise
-        raise Unavailable(f"{route} cannot run {bundle.folder} ({first_line(error)}); try another --backend") from error
+        raise Crashed(f"{route} cannot run {bundle.folder} ({first_line(error)}); try another --backend") from error
 
 
 def matching(routes: Sequence[Route], backend: str, precision: str) -> list[Route]:

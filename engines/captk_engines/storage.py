@@ -5,7 +5,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,9 +20,30 @@ T = TypeVar("T")
 
 def cache_dir(*parts: str) -> Path:
     """A folder in the user's cache, made if need be. `CAPTK_CACHE` moves the whole cache."""
-    folder = Path(os.environ.get("CAPTK_CACHE") or user_cache_path("captk")).joinpath(*parts)
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = _cache_root().joinpath(*parts)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise CaptkError(f"cannot make {folder}: {error.strerror}; set CAPTK_CACHE to a writable folder") from error
     return folder
+
+
+def _cache_root() -> Path:
+    return Path(os.environ.get("CAPTK_CACHE") or user_cache_path("captk"))
+
+
+class CacheEntry:
+    """Something that only saves time at the next start. Where the cache cannot be written, it is done without."""
+
+    def __init__(self, kind: str, identity: bytes) -> None:
+        self.path = _cache_root() / kind / hashlib.sha256(identity).hexdigest()[:32]
+
+    def exists(self) -> bool:
+        return os.path.exists(self.path)  # noqa: PTH110 (never raises)
+
+    def keep(self, content: bytes | memoryview = b"") -> None:
+        with suppress(OSError):
+            write_whole(self.path, content)
 
 
 def sha256_of(path: Path) -> str:

@@ -71,3 +71,8 @@ def test_a_variant_that_fails_its_probe_is_not_used(bundle_copy):
     assert captk.Captioner.load(bundle_copy).precision != "int8"
     with pytest.raises(captk.CaptkError, match="failed its probe"):
         captk.Captioner.load(bundle_copy, "openvino", "int8")
+
+
+def test_a_bundle_runs_where_the_cache_cannot_be_written(bundle, photos, monkeypatch):
+    monkeypatch.setenv("CAPTK_CACHE", str(photos[0] / "cache"))
+    assert "box" in captk.Captioner.load(bundle).caption(photos[0]).text

@@ -4,15 +4,18 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import onnx
 import pytest
 import torch
+from msgspec.structs import replace
 
 import captk
 from captk.exporting import write_model
 from captk.models.model import CaptionModel
-from captk_engines.bundle import Bundle
+from captk_engines.bundle import Bundle, editing
+from captk_engines.copying import copy_bundle, is_whole
 from captk_export import writer
 
 
@@ -54,9 +57,11 @@ def test_a_graph_that_disagrees_with_pytorch_leaves_no_bundle(checkpoint, tmp_pa
         return trace(module, inputs, outputs)
 
     monkeypatch.setattr(writer, "trace", trace_other_weights)
+    monkeypatch.setenv("CAPTK_CACHE", str(tmp_path / "cache"))
     with pytest.raises(captk.CaptkError, match="disagree with PyTorch"):
         captk.export(checkpoint, tmp_path / "out")
-    assert not list(tmp_path.iterdir())
+    assert not (tmp_path / "out").exists()
+    assert not list((tmp_path / "cache/bundles").iterdir())
 
 
 def test_export_deletes_nothing_of_the_users(checkpoint, bundle_copy, tmp_path):
@@ -66,9 +71,35 @@ def test_export_deletes_nothing_of_the_users(checkpoint, bundle_copy, tmp_path):
     (bundle_copy / "notes.txt").write_text("mine")
     with pytest.raises(captk.CaptkError, match=r"holds notes\.txt"):
         captk.export(checkpoint, bundle_copy, overwrite=True)
-    before = (bundle_copy / "encoder.onnx").stat().st_mtime_ns
-    assert captk.export(checkpoint, bundle_copy).folder == bundle_copy  # Already whole and current.
-    assert (bundle_copy / "encoder.onnx").stat().st_mtime_ns == before
+
+
+def test_a_copy_keeps_what_was_added_to_it_and_gains_new_failures(bundle_copy, tmp_path, monkeypatch):
+    (tmp_path / "here").mkdir()
+    monkeypatch.chdir(tmp_path / "here")
+    out = copy_bundle(bundle_copy, Path.cwd(), overwrite=False).folder
+    assert Bundle.open(Path()).words  # The working directory is still the one that was filled.
+
+    with editing(bundle_copy) as edit:
+        fp32 = edit.bundle.manifest.fp32
+        edit.put_variant(replace(fp32, checks=(replace(fp32.checks[0], passed=False),)))
+    assert not copy_bundle(bundle_copy, out, overwrite=False).manifest.fp32.trusted("openvino")
+
+    with editing(out) as edit:
+        edit.put_calibration(b"{}")
+    assert copy_bundle(bundle_copy, out, overwrite=False).manifest.calibration
+    (out / "encoder.onnx").unlink()
+    with pytest.raises(captk.CaptkError, match="other engines or variants"):
+        copy_bundle(bundle_copy, out, overwrite=False)
+    assert not copy_bundle(bundle_copy, out, overwrite=True).manifest.calibration
+    assert is_whole(out)
+
+
+def test_a_folder_named_as_a_shipped_model_is_not_passed_over(bundle, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(bundle, "fast")
+    with pytest.raises(captk.UsageError, match=r"write \./fast"):
+        captk.Captioner.load("fast")
+    assert captk.Captioner.load("./fast").runner.bundle.folder == Path("fast")
 
 
 def test_a_first_run_survives_a_kill_and_a_twin(checkpoint, photos, tmp_path):

@@ -93,6 +93,14 @@ def test_a_checkpoint_is_never_overwritten_unasked(dataset, encoders, checkpoint
     assert len(captk.train(dataset, folder, recipe, overwrite=True).record.epochs) == 1
 
 
+@pytest.mark.parametrize("name", ["calibration.json", "curves.png", "manifest.json"])
+def test_a_users_file_in_the_way_is_left_alone(dataset, encoders, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(captk.CaptkError, match=f"holds a {name}"):
+        captk.train(dataset, tmp_path, shapes.tiny_recipe(encoders), overwrite=True)
+    assert (tmp_path / name).read_text() == "mine"
+
+
 def test_bad_photos_are_named_and_features_are_shared_by_content(dataset, encoders, checkpoint, tmp_path, monkeypatch):
     moved = shutil.copytree(dataset.parent, tmp_path / "moved")
     (moved / "images/red-white-0.png").unlink()

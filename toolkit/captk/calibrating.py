@@ -2,18 +2,14 @@
 
 from pathlib import Path
 
-import msgspec
-
-from captk.locate import CALIBRATION, SHIPPED, Model, find_bundle, find_folder, is_bundle
+from captk.locate import Model, find_bundle
 from captk.photo_sets import Photos, choose_photos
 from captk.routes import ROUTES
-from captk.verification import Verification, verify_routes
+from captk.verification import Verification, update_checkpoint, verify_routes
 from captk_calibration.calibrate import calibrate_bundle
 from captk_calibration.simulation import SIMULATED_ROUTES
-from captk_calibration.variants import stored_calibration
 from captk_engines.bundle import Bundle
 from captk_engines.errors import CaptkError, UsageError
-from captk_engines.storage import write_whole
 
 _LEAST_PHOTOS = 6
 
@@ -39,14 +35,5 @@ def calibrate(
     calibrate_bundle(folder, [example.photo for example in examples], gpu=True)
     routes = [route for route in (*ROUTES, *SIMULATED_ROUTES) if route.precision != "fp32"]
     verification = verify_routes(Bundle.open(folder), compared, routes)
-    source = find_folder(model)
-    if not is_bundle(source) and source.parent != SHIPPED:
-        keep_calibration(Bundle.open(folder), source)
+    update_checkpoint(model)
     return verification
-
-
-def keep_calibration(bundle: Bundle, checkpoint: Path) -> None:
-    """Copy a bundle's calibration to a checkpoint, with the verdicts that its variants have by now."""
-    if calibration := stored_calibration(bundle):
-        checks = {variant.name: variant.checks for variant in bundle.manifest.variants if variant.precision != "fp32"}
-        write_whole(checkpoint / CALIBRATION, msgspec.json.encode(msgspec.structs.replace(calibration, checks=checks)))

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from captk.checkpoint import Checkpoint
 from captk.locate import CALIBRATION, SAMPLES, Model, cached_bundle_folder, checkpoint_name, find_checkpoint, is_bundle
-from captk_engines.bundle import MANIFEST, Bundle
+from captk_engines.bundle import Bundle
+from captk_engines.copying import copy_bundle, is_whole, require_replaceable
 from captk_engines.errors import CaptkError
 from captk_engines.progress import log
 from captk_engines.storage import cache_dir, locked, remove_drafts, staged
@@ -18,16 +19,18 @@ if TYPE_CHECKING:
 
 
 def export(model: Model = None, out: str | Path | None = None, overwrite: bool = False) -> Bundle:
-    """Export to the folder `out`, or to the user's cache. A whole bundle of the same checkpoint is left as it is."""
+    """Export to the user's cache, and copy that bundle, with all that has been added to it, to the folder `out`."""
     checkpoint = find_checkpoint(model)
-    folder = Path(out).resolve() if out else cached_bundle_folder(checkpoint)
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    if out:
+        require_replaceable(Path(out))  # Before the long part.
+    folder = cached_bundle_folder(checkpoint)
     with locked(_lock_of(folder)):
-        if overwrite or not _is_current(folder, checkpoint):
-            if out:
-                _require_free(folder, checkpoint, overwrite)
+        if (overwrite and not out) or not _is_current(folder, checkpoint):
             _write(checkpoint, folder)
-    return Bundle.open(folder)
+    if not out:
+        return Bundle.open(folder)
+    with locked(_lock_of(Path(out).resolve())):
+        return copy_bundle(folder, Path(out).resolve(), overwrite)
 
 
 def export_once(checkpoint: Checkpoint, folder: Path) -> None:
@@ -84,24 +87,6 @@ def _lock_of(folder: Path) -> Path:
 
 
 def _is_current(folder: Path, checkpoint: Checkpoint) -> bool:
-    try:
-        bundle = Bundle.open(folder)
-        for name in bundle.manifest.files:
-            bundle.file(name)
-    except CaptkError:
+    if not is_whole(folder):
         return False
-    lacks_calibration = bundle.manifest.calibration is None and (checkpoint.folder / CALIBRATION).exists()
-    return bundle.manifest.weights_sha256 == checkpoint.record.weights_sha256 and not lacks_calibration
-
-
-def _require_free(folder: Path, checkpoint: Checkpoint, overwrite: bool) -> None:
-    """Replacing a folder deletes what is in it, so it may hold nothing but a bundle's own files."""
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-        return
-    if not is_bundle(folder):
-        raise CaptkError(f"{folder} exists and is not a bundle; choose a new or empty folder for --out")
-    manifest = Bundle.open(folder).manifest
-    if foreign := {path.name for path in folder.iterdir()} - {MANIFEST, ".lock", *manifest.files}:
-        raise CaptkError(f"{folder} holds {min(foreign)}, which is not part of its bundle; choose another --out")
-    if not overwrite and manifest.weights_sha256 != checkpoint.record.weights_sha256:
-        raise CaptkError(f"{folder} holds another model's bundle; choose another --out, or pass --overwrite")
+    return Bundle.open(folder).manifest.calibration is not None or not (checkpoint.folder / CALIBRATION).exists()

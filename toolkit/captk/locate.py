@@ -6,7 +6,7 @@ from pathlib import Path
 from captk.checkpoint import RECORD, Checkpoint
 from captk_engines.backends.base import Unavailable
 from captk_engines.bundle import MANIFEST, Bundle
-from captk_engines.errors import CaptkError
+from captk_engines.errors import CaptkError, UsageError
 from captk_engines.storage import cache_dir
 
 Model = str | Path | None
@@ -19,7 +19,8 @@ EXPORT_REVISION = 1  # Raise it when export changes, so that cached bundles are 
 
 
 def find_folder(model: Model) -> Path:
-    """A shipped model's name comes before a folder of the same name, which `./fast` or a Path still reaches."""
+    if isinstance(model, str) and model in SHIPPED_NAMES and any(Path(model, n).exists() for n in (MANIFEST, RECORD)):
+        raise UsageError(f"{model} is both a shipped model and a folder here; write ./{model}, or rename the folder")
     if model is None or model in SHIPPED_NAMES:
         return SHIPPED / (model or SHIPPED_NAMES[0])
     folder = Path(model)

@@ -5,16 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from captk.data import Example
-from captk.locate import Model, find_bundle
+from captk.locate import CALIBRATION, SHIPPED, Model, find_bundle, find_folder, is_bundle
 from captk.metrics import Scores, paired_interval, score_captions
 from captk.photo_sets import Photos, choose_photos
 from captk.routes import ROUTES
 from captk_calibration.compare import Outputs, collect, judge
 from captk_calibration.simulation import SIMULATED_ROUTES
-from captk_engines.backends.base import Unavailable
+from captk_calibration.variants import stored_calibration
+from captk_engines.backends.base import Crashed, Unavailable
 from captk_engines.bundle import Bundle, editing
 from captk_engines.decode import Runner
 from captk_engines.errors import CaptkError
@@ -23,6 +25,7 @@ from captk_engines.manifest import Check
 from captk_engines.probe import run_probe
 from captk_engines.progress import log, progress
 from captk_engines.selection import AUTO, CPU_ROUTES, Route, matching, open_route, select
+from captk_engines.storage import write_whole
 
 _SHOWN = 3
 
@@ -40,7 +43,7 @@ class Comparison:
     check: Check
     cider_interval: tuple[float, float] | None  # 95%, of the change.
     differences: tuple[Difference, ...]  # The captions that differ most.
-    probe_failure: str | None
+    failure: str | None  # Of loading, or of the probe.
 
 
 @dataclass(frozen=True)
@@ -69,12 +72,16 @@ class Verification:
                 change = f"{100 * check.cider_change:+.1f} ({low:+.1f} to {high:+.1f})"
             figures = f"{check.similarity:>10.5f}{check.equal:>8.1%}  {change:<22}"
             lines.append(f"{check.backend:<18}{row.variant:<10}{figures}{'pass' if check.passed else 'FAIL'}")
-            if row.probe_failure:
-                details += ["", row.probe_failure]
+            if row.failure:
+                details += ["", row.failure]
             if row.differences:
                 details += ["", f"Where {check.backend} {row.variant} differs most"]
             for each in row.differences:
                 details += [f"  {each.photo}", f"    fp32: {each.fp32}", f"    here: {each.found}"]
+        if self.cider is None:
+            lines.append("No CIDEr: name a data set's file of captions to get it.")
+        if self.not_run:
+            lines.append(f"Not run here (--json says why): {', '.join(self.not_run)}")
         return "\n".join(lines + details)
 
 
@@ -100,6 +107,7 @@ def verify(
     verification = verify_routes(find_bundle(model), examples, routes, beam)
     if not verification.comparisons and verification.not_run:
         raise CaptkError(f"nothing could be compared: {[*verification.not_run.values()][-1]}")
+    update_checkpoint(model)
     return verification
 
 
@@ -116,6 +124,10 @@ def verify_routes(bundle: Bundle, examples: Sequence[Example], routes: Sequence[
             continue
         try:
             runner = open_route(bundle, route, probe=False)
+        except Crashed as error:
+            check = Check(backend=route.backend, passed=False, photos=0, similarity=0, equal=0)
+            comparisons.append(Comparison(route.variant, check, None, (), str(error)))
+            continue
         except Unavailable as reason:
             not_run[str(route)] = str(reason)
             continue
@@ -166,6 +178,24 @@ def _record(folder: Path, comparisons: Sequence[Comparison]) -> None:
                     known = checks.get(row.check.backend)
                     if known is None or not row.check.passed or row.check.photos >= known.photos:
                         checks[row.check.backend] = row.check
+                    elif not known.passed:
+                        log.warning(
+                            f"{known.backend} {row.variant} stays failed, by its verdict on {known.photos} photos"
+                        )
                     edit.put_variant(replace(variant, checks=tuple(checks.values())))
     except OSError as error:
         log.warning(f"the verdicts were not written to {folder}: {error.strerror}")
+
+
+def update_checkpoint(model: Model) -> None:
+    """A checkpoint of the user's keeps its bundle's calibration and verdicts, which would be lost with the cache."""
+    source = find_folder(model)
+    if not is_bundle(source) and source.parent != SHIPPED:
+        keep_calibration(find_bundle(model), source)
+
+
+def keep_calibration(bundle: Bundle, checkpoint: Path) -> None:
+    """Copy a bundle's calibration to a checkpoint, with the verdicts that its variants have by now."""
+    if calibration := stored_calibration(bundle):
+        checks = {variant.name: variant.checks for variant in bundle.manifest.variants if variant.precision != "fp32"}
+        write_whole(checkpoint / CALIBRATION, msgspec.json.encode(msgspec.structs.replace(calibration, checks=checks)))

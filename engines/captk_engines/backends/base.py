@@ -19,6 +19,10 @@ class Unavailable(CaptkError):
     """This machine cannot run a back end, or cannot run it on this bundle. `auto` goes on to the next."""
 
 
+class Crashed(Unavailable):
+    """The runtime is there, and failed on this bundle."""
+
+
 @dataclass(frozen=True)
 class Beams:
     tokens: NDArray[np.int32]  # (batch, beam, max_length): zeros, then the words.

@@ -1,6 +1,5 @@
 """OpenVINO on the CPU: the fastest CPU runtime that we have measured."""
 
-import hashlib
 import io
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,7 +14,7 @@ from captk_engines.bundle import Bundle
 from captk_engines.images import Pixels
 from captk_engines.machine import cpu_identity, cpu_threads
 from captk_engines.manifest import STATE, Tensors, TensorSpec, Variant
-from captk_engines.storage import cache_dir, write_whole
+from captk_engines.storage import CacheEntry
 
 
 @cache
@@ -81,7 +80,8 @@ class OpenVino(Backend):
         shape = (len(self._memory[0]), beam)
         search = self._searches.pop(shape, None)
         if search is None:
-            step = self._compile(self._variant.step, self.tensors.step_inputs, *shape, "LATENCY")
+            threads = 1 if shape[0] == 1 else cpu_threads()  # One photo's step is too small to share out.
+            step = self._compile(self._variant.step, self.tensors.step_inputs, *shape, "LATENCY", threads)
             search = _Search(step, self.tensors, *shape)
             if len(self._searches) >= 2 * self.max_batch:  # Each holds its own copy of the decoder.
                 del self._searches[next(iter(self._searches))]
@@ -100,28 +100,28 @@ class OpenVino(Backend):
 
     def _encoder(self, hint: str) -> Any:
         if hint not in self._encoders:
-            compiled = self._compile(self._variant.encoder, self.tensors.pixels, 1, 1, hint)
+            compiled = self._compile(self._variant.encoder, self.tensors.pixels, 1, 1, hint, cpu_threads())
             self._encoders[hint] = _runtime()[0].AsyncInferQueue(compiled)
         return self._encoders[hint]
 
-    def _compile(self, graph: str, inputs: Sequence[TensorSpec], batch: int, beam: int, hint: str) -> Any:
+    def _compile(self, graph: str, inputs: Sequence[TensorSpec], batch: int, beam: int, hint: str, threads: int) -> Any:
         ov, core = _runtime()
         path = self._bundle.file(graph)
         shapes = {spec.name: list(spec.sized(batch, beam)) for spec in inputs}
         config = {"INFERENCE_PRECISION_HINT": self._compute, "PERFORMANCE_HINT": hint}
         # Pinned threads would pile several captk processes onto the same cores.
-        config |= {"INFERENCE_NUM_THREADS": str(cpu_threads()), "ENABLE_CPU_PINNING": "NO"}
+        config |= {"INFERENCE_NUM_THREADS": str(threads), "ENABLE_CPU_PINNING": "NO"}
         identity = repr((self._bundle.digest(graph), self.runtime, shapes, self._compute))
-        cached = cache_dir("compiled") / hashlib.sha256(identity.encode()).hexdigest()[:32]
+        cached = CacheEntry("compiled", identity.encode())
         if cached.exists():
             with suppress(RuntimeError):  # A damaged one is compiled again.
-                return core.import_model(ov.tensor_from_file(cached), "CPU", config)
+                return core.import_model(ov.tensor_from_file(cached.path), "CPU", config)
         model = core.read_model(path)
         model.reshape(shapes)
         compiled = core.compile_model(model, "CPU", config)
         stream = io.BytesIO()
         compiled.export_model(stream)
-        write_whole(cached, stream.getbuffer())
+        cached.keep(stream.getbuffer())
         return compiled
 
 

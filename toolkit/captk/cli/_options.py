@@ -9,7 +9,7 @@ _MODEL = "default, fast, a checkpoint or a bundle."
 
 ModelArgument = Annotated[str | None, Argument(help=_MODEL)]
 ModelOption = Annotated[str | None, Option(help=_MODEL)]
-Photos = Annotated[list[Path], Argument(help="Photos, folders of them, or a data set, whose captions give CIDEr.")]
+Photos = Annotated[list[Path], Argument(help="Photos, folders of them, or a data set's file, which gives CIDEr.")]
 Images = Annotated[Path | None, Option(help="Where a data set's photos are, if not beside its captions.")]
 Beam = Annotated[int, Option(help="The search's width. 1 is greedy.")]
 Backend = Annotated[str, Option(help="auto, or one of those that captk info lists.")]

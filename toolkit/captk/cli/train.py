@@ -28,4 +28,4 @@ def run(
 
     from captk.training.run import train
 
-    print(train(data, out, settings, images=images, overwrite=overwrite).folder)
+    print(train(data, out, settings, images=images, overwrite=overwrite).folder.resolve())

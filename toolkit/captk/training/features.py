@@ -6,7 +6,8 @@ read a batch at a time, so memory does not grow with the data, and a killed run 
 
 import hashlib
 import sqlite3
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -33,11 +34,22 @@ class FeatureCache:
         self.width, _, self.channels = encoder.shape
         preprocessing = (encoder.size, encoder.scale.tolist(), encoder.shift.tolist(), grey, RESIZE_FILTER)
         key = hashlib.sha256(repr((_LAYOUT, encoder.fingerprint, encoder.shape, preprocessing)).encode()).hexdigest()
-        self._db = sqlite3.connect(cache_dir("features") / f"{key[:24]}.sqlite", timeout=600)
-        self._db.executescript(
-            "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-            "CREATE TABLE IF NOT EXISTS features (photo TEXT, side INTEGER, data BLOB, PRIMARY KEY (photo, side));"
-        )
+        self._path = cache_dir("features") / f"{key[:24]}.sqlite"
+        with self._explained():
+            self._db = sqlite3.connect(self._path, timeout=600)
+            self._db.executescript(
+                "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                "CREATE TABLE IF NOT EXISTS features (photo TEXT, side INTEGER, data BLOB, PRIMARY KEY (photo, side));"
+            )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise CaptkError(
+                f"the feature cache {self._path} failed ({error}); free some disk, or delete it"
+            ) from error
 
     def close(self) -> None:
         self._db.close()
@@ -82,10 +94,11 @@ class FeatureCache:
 
     def _has(self, digest: str) -> bool:
         query = "SELECT 1 FROM features WHERE photo = ? AND side = ?"
-        return self._db.execute(query, (digest, self.side)).fetchone() is not None
+        with self._explained():
+            return self._db.execute(query, (digest, self.side)).fetchone() is not None
 
     def _store(self, digests: Sequence[str], outputs: Mapping[int, Tensor], label: str) -> None:
-        with self._db:
+        with self._explained(), self._db:
             for side, output in outputs.items():
                 values = output.half().cpu().numpy()
                 if not np.isfinite(values).all():
@@ -95,5 +108,6 @@ class FeatureCache:
 
     def _rows(self, digests: Sequence[str], side: int) -> Tensor:
         query = "SELECT data FROM features WHERE photo = ? AND side = ?"
-        blobs = bytearray().join(self._db.execute(query, (digest, side)).fetchone()[0] for digest in digests)
+        with self._explained():
+            blobs = bytearray().join(self._db.execute(query, (digest, side)).fetchone()[0] for digest in digests)
         return torch.frombuffer(blobs, dtype=torch.float16).reshape(len(digests), -1).float()

@@ -23,6 +23,7 @@ from captk.training.curves import plot_curves
 from captk.training.fit import Trainer, caption_photos
 from captk.training.photos import FusedFeatures, TrainingPhoto, identify
 from captk.training.resume import Progress
+from captk_engines.bundle import MANIFEST
 from captk_engines.errors import CaptkError
 from captk_engines.progress import log
 from captk_engines.storage import remove_drafts, staged, write_json, write_whole
@@ -61,8 +62,14 @@ def _claimed(out: Path, overwrite: bool) -> Iterator[None]:
     out.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(out / ".lock", timeout=0):
-            if not overwrite and any((out / name).exists() for name in (RECORD, WEIGHTS)):
+            if (out / MANIFEST).exists():
+                raise CaptkError(f"{out} holds a {MANIFEST}, so it would be taken for a bundle; choose another --out")
+            if (out / RECORD).exists() and not overwrite:
                 raise CaptkError(f"{out} already holds a checkpoint; choose another --out, or pass --overwrite")
+            if not (out / RECORD).exists() and not (out / UNFINISHED).exists():
+                for name in (WEIGHTS, CALIBRATION, CURVES, SKIPPED):
+                    if (out / name).exists():
+                        raise CaptkError(f"{out} holds a {name} that is not a checkpoint's; choose another --out")
             remove_drafts(out / UNFINISHED)
             yield
     except Timeout as error:
@@ -94,7 +101,10 @@ def _train(dataset: Dataset, out: Path, recipe: Recipe, overwrite: bool) -> None
         del encoders
         skipped += features.failed.values()
         photos, held_out = ([p for p in part if p.digest not in features.failed] for part in (photos, held_out))
-        _report(skipped, out)
+        if skipped:
+            log.warning(
+                f"skipped {len(skipped)} photos, which {out / SKIPPED} will list:\n  " + "\n  ".join(skipped[:10])
+            )
         _require_both(photos, held_out, skipped)
         log.info(f"training on {len(photos)} photos and {len(vocabulary.words)} words; {len(held_out)} photos held out")
         if state.epochs:
@@ -117,6 +127,9 @@ def _train(dataset: Dataset, out: Path, recipe: Recipe, overwrite: bool) -> None
     with staged(out / CURVES) as draft:
         plot_curves(state.epochs, state.best_epoch, draft)
     (out / CALIBRATION).unlink(missing_ok=True)  # That of the checkpoint which this one replaces.
+    (out / SKIPPED).unlink(missing_ok=True)
+    if skipped:
+        write_whole(out / SKIPPED, "".join(f"{line}\n" for line in skipped).encode(errors="backslashreplace"))
     write_whole(out / WEIGHTS, weights)
     write_json(out / RECORD, record)
     state.path.unlink()
@@ -128,12 +141,6 @@ def _require_both(photos: Sequence[TrainingPhoto], held_out: Sequence[TrainingPh
         part = "to hold out" if photos else "to train on"
         cause = f" ({len(skipped)} were skipped; {skipped[0]})" if skipped else ""
         raise CaptkError(f"no usable photo is left {part}{cause}; mend the photos or add more")
-
-
-def _report(skipped: Sequence[str], out: Path) -> None:
-    if skipped:
-        write_whole(out / SKIPPED, "".join(f"{line}\n" for line in skipped).encode(errors="backslashreplace"))
-        log.warning(f"skipped {len(skipped)} photos, listed in {out / SKIPPED}:\n  " + "\n  ".join(skipped[:10]))
 
 
 def _fit_statistics(decoder: Decoder, features: FusedFeatures, photos: Sequence[TrainingPhoto]) -> None:

@@ -1,0 +1,64 @@
+"""Copying a bundle to a folder of the user's, without losing anything that is there."""
+
+import shutil
+from pathlib import Path
+
+from captk_engines.bundle import LOCK, MANIFEST, Bundle
+from captk_engines.errors import CaptkError
+from captk_engines.storage import locked, remove, remove_drafts, staged
+
+_INCOMING = "incoming"
+
+
+def is_whole(folder: Path) -> bool:
+    try:
+        bundle = Bundle.open(folder)
+        for name in bundle.manifest.files:
+            bundle.file(name)
+    except CaptkError:
+        return False
+    return True
+
+
+def require_replaceable(folder: Path) -> None:
+    """Replacing a folder deletes what is in it, so it may hold nothing but a bundle's own files."""
+    if folder.is_file():
+        raise CaptkError(f"{folder} is a file; --out names a folder")
+    names = {path.name for path in folder.iterdir() if path.suffix != ".partial"} if folder.exists() else set()
+    if names and MANIFEST not in names:
+        raise CaptkError(f"{folder} exists and is not a bundle; choose a new or empty folder for --out")
+    if names and (foreign := names - {MANIFEST, LOCK, *Bundle.open(folder).manifest.files}):
+        raise CaptkError(f"{folder} holds {min(foreign)}, which is not part of its bundle; choose another --out")
+
+
+def copy_bundle(source: Path, folder: Path, overwrite: bool) -> Bundle:
+    """A bundle in `folder` that already has all of `source` is left alone. One that has more needs `overwrite`."""
+    if source.resolve() == folder:
+        return Bundle.open(folder)
+    require_replaceable(folder)
+    with locked(source / LOCK):
+        new = Bundle.open(source).manifest
+        if (folder / MANIFEST).exists() and not overwrite:
+            old = Bundle.open(folder).manifest
+            failed = [(v.name, check.backend) for v in new.variants for check in v.checks if not check.passed]
+            stale = any((own := old.variant(name)) and own.trusted(backend) for name, backend in failed)
+            if new.files.items() <= old.files.items() and not stale and is_whole(folder):
+                return Bundle.open(folder)
+            if not old.files.items() <= new.files.items():
+                what = "other engines or variants" if old.weights_sha256 == new.weights_sha256 else "another model"
+                raise CaptkError(f"{folder} holds a bundle with {what}; choose another --out, or pass --overwrite")
+        # A folder that exists may be a mount point or someone's working directory, so it is filled and not replaced.
+        target = folder / _INCOMING if folder.exists() else folder
+        with staged(target) as draft:
+            remove_drafts(target)
+            draft.mkdir()
+            for name in (*new.files, MANIFEST):
+                shutil.copyfile(source / name, draft / name)
+    if target != folder:
+        for path in sorted(folder.iterdir(), key=lambda path: path.name != MANIFEST):
+            if path != target:
+                remove(path)
+        for name in (*new.files, MANIFEST):
+            (target / name).replace(folder / name)
+        target.rmdir()
+    return Bundle.open(folder)
