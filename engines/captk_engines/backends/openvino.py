@@ -46,6 +46,7 @@ class OpenVino(Backend):
             raise Unavailable("this CPU has no BF16 instructions; use --precision fp32 or int8")
         self._bundle, self._variant = bundle, variant
         self._compute = "bf16" if variant.precision != "fp32" and has_bf16() else "f32"
+        self._mapped: list[Any] = []  # Compiled graphs point into these.
         self._encoders: dict[str, Any] = {}
         self._searches: dict[tuple[int, int], _Search] = {}
         self._encoder("LATENCY")
@@ -114,8 +115,10 @@ class OpenVino(Backend):
         identity = repr((self._bundle.digest(graph), self.runtime, shapes, self._compute))
         cached = CacheEntry("compiled", identity.encode())
         if cached.exists():
-            with suppress(RuntimeError):  # A damaged one is compiled again.
-                return core.import_model(ov.tensor_from_file(cached.path), "CPU", config)
+            with suppress(RuntimeError, ValueError):  # A damaged one is compiled again.
+                mapped = ov.Tensor(np.memmap(cached.path, np.uint8, "c"), shared_memory=True)
+                self._mapped.append(mapped)
+                return core.import_model(mapped, "CPU", config)
         model = core.read_model(path)
         model.reshape(shapes)
         compiled = core.compile_model(model, "CPU", config)
