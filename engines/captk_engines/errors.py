@@ -11,5 +11,6 @@ class UsageError(CaptkError, ValueError):
 
 def first_line(error: BaseException) -> str:
     """A library's error as a short clause to quote in one of ours."""
-    lines = str(error).strip().splitlines()
+    # OpenVINO begins with the places in its source that passed the error on.
+    lines = [line for line in str(error).strip().splitlines() if not line.startswith(("Exception from ", "Check '"))]
     return lines[0][:200] if lines else type(error).__name__

@@ -14,16 +14,29 @@ def cpu_threads() -> int:
     return int(asked) if asked.isdecimal() else 0
 
 
-@cache
+def instruction_cap() -> str:
+    """The newest instruction set that the user lets OpenVINO's kernels use, such as AVX2, or "" for no limit."""
+    cap = (os.environ.get("OV_CPU_MAX_ISA") or os.environ.get("ONEDNN_MAX_CPU_ISA", "")).upper()
+    return "" if cap in ("ALL", "DEFAULT") else cap
+
+
+def has_only_avx2() -> bool:
+    """Whether this is an x86 CPU with neither AVX-512 nor VNNI. Only Linux says."""
+    flags = _cpu()[1].split()
+    return instruction_cap() == "AVX2" or ("avx2" in flags and not {"avx512f", "avx_vnni"} & {*flags})
+
+
 def cpu_identity() -> str:
     """The CPU's name, and a hash of its instruction sets: virtual machines give one name to many kinds."""
-    name, features = platform.machine(), ""
+    name, flags = _cpu()
+    return f"{name} ({hashlib.sha256((flags + instruction_cap()).encode()).hexdigest()[:6]})"
+
+
+@cache
+def _cpu() -> tuple[str, str]:
     if platform.system() != "Linux":
-        name = platform.processor() or name
-    else:
-        with Path("/proc/cpuinfo").open() as file:
-            lines = (line.partition(":") for line in takewhile(str.strip, file))  # The first core's.
-            fields = {key.strip(): value.strip() for key, _, value in lines}
-        name, features = fields.get("model name", name), fields.get("flags") or fields.get("Features", "")
-    features += os.environ.get("ONEDNN_MAX_CPU_ISA", "")
-    return f"{name} ({hashlib.sha256(features.encode()).hexdigest()[:6]})"
+        return platform.processor() or platform.machine(), ""
+    with Path("/proc/cpuinfo").open() as file:
+        lines = (line.partition(":") for line in takewhile(str.strip, file))  # The first core's.
+        fields = {key.strip(): value.strip() for key, _, value in lines}
+    return fields.get("model name", platform.machine()), fields.get("flags") or fields.get("Features", "")

@@ -10,6 +10,7 @@ from captk_engines.bundle import Bundle
 from captk_engines.cuda.driver import NoGpu, find_gpu
 from captk_engines.decode import Runner
 from captk_engines.errors import CaptkError, UsageError, first_line
+from captk_engines.machine import has_only_avx2
 from captk_engines.manifest import Precision
 from captk_engines.probe import ensure_probed
 from captk_engines.progress import log
@@ -127,6 +128,9 @@ def _advise(chosen: Route, passed_over: dict[Route, Unavailable]) -> None:
 
 
 def require_trust(bundle: Bundle, route: Route) -> None:
+    """Raise `Unavailable` for a route that would run, but that `auto` should not take."""
+    if (route.backend, route.precision) == ("openvino", "int8") and has_only_avx2():
+        raise Unavailable("with neither AVX-512 nor VNNI, OpenVINO's INT8 is slower than its FP32")
     variant = bundle.manifest.variant(route.variant)
     if variant and not variant.trusted(route.backend):
         verdict = "failed its comparison" if variant.checks else "was never compared"

@@ -1,4 +1,6 @@
 import json
+import os
+import platform
 import shutil
 
 import pytest
@@ -24,10 +26,23 @@ def test_an_export_gets_int8_and_its_verdict_from_the_checkpoint(calibrated, pho
     checkpoint, bundle = calibrated
     kept = read_calibration(checkpoint / "calibration.json").checks["int8-cpu"]
     assert Bundle.open(bundle).manifest.variant("int8-cpu").checks == kept
-    captioner = captk.Captioner.load(bundle, backend="openvino")
+    captioner = captk.Captioner.load(bundle)
     assert captioner.precision == "int8"
     for photo, caption in zip(photos[::5], captioner.caption_many(photos[::5]), strict=True):
         assert set(photo.stem.split("-")[:2]) <= set(caption.text.split())
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="AVX2 is x86's")
+def test_without_avx512_auto_avoids_bf16_and_openvinos_slow_int8(calibrated, photos, cli):
+    capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "CUDA_VISIBLE_DEVICES": ""}
+    for options, route in [
+        ("", "onnxruntime int8"),
+        ("--backend openvino", "openvino fp32"),
+        ("--precision int8", "openvino int8"),
+    ]:
+        result = cli("caption", photos[0], "--model", calibrated[1], "--verbose", *options.split(), env=capped)
+        assert f"running {route}" in result.stderr
+        assert set(photos[0].stem.split("-")[:2]) <= set(result.stdout.split())
 
 
 def test_a_variant_that_changes_the_captions_fails_the_gate_and_auto_drops_it(calibrated, dataset, cli, tmp_path):

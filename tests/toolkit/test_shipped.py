@@ -26,7 +26,7 @@ def test_each_is_small_calibrated_and_made_by_its_recipe(name):
 @pytest.mark.parametrize("name", SHIPPED_NAMES)
 def test_each_captions_the_samples_in_int8(name):
     """INT8 shows that the shipped calibration still fits what today's libraries export."""
-    captioner = captk.Captioner.load(name, backend="openvino")
+    captioner = captk.Captioner.load(name)
     cat, coffee = captioner.caption_many(SAMPLES)
     assert captioner.precision == "int8"
     assert "cat" in cat.text.split()

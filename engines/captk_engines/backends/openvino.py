@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from captk_engines.backends.base import Backend, Beams, Unavailable
 from captk_engines.bundle import Bundle
 from captk_engines.images import Pixels
-from captk_engines.machine import cpu_identity, cpu_threads
+from captk_engines.machine import cpu_identity, cpu_threads, instruction_cap
 from captk_engines.manifest import STATE, Tensors, TensorSpec, Variant
 from captk_engines.storage import CacheEntry
 
@@ -28,6 +28,8 @@ def _runtime() -> tuple[Any, Any]:
 
 def has_bf16() -> bool:
     """Whether the CPU computes BF16 itself. OpenVINO would otherwise emulate it, more slowly than FP32."""
+    if instruction_cap() and "BF16" not in instruction_cap() and "AMX" not in instruction_cap():
+        return False
     return _runtime()[1].get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name() == "bf16"
 
 
