@@ -8,7 +8,12 @@ from PIL import Image, ImageDraw
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 170, 50), "blue": (40, 60, 230), "yellow": (240, 220, 40)}
 GROUNDS = {"white": (245, 245, 245), "black": (15, 15, 15)}
-SENTENCES = ("a {0} box on a {1} floor", "a {0} box lying on the {1} floor", "the {1} floor with a {0} box on it")
+# One is twice as likely as the others, so that rounding cannot choose between them.
+SENTENCES = (
+    *["a {0} box on a {1} floor"] * 2,
+    "a {0} box lying on the {1} floor",
+    "the {1} floor with a {0} box on it",
+)
 
 
 def draw(colour, ground, seed=0, size=(96, 80)):

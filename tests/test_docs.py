@@ -42,8 +42,11 @@ def desk(stand_ins, dataset, photos, checkpoint, tmp_path, monkeypatch):
     monkeypatch.setattr(recipe, "RECIPES", stand_ins)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
-    for name in ("images", "photos", "album", "train2017", "flickr8k/images"):
-        shutil.copytree(dataset.parent / "images", name)
+    shutil.copytree(dataset.parent / "images", "images")
+    for folder in map(Path, ("photos", "album", "flickr8k/images")):  # Under other names than the data set's own.
+        folder.mkdir(parents=True)
+        for photo in photos:
+            shutil.copy(photo, folder / f"my-{photo.name}")
     Path("annotations").mkdir()
     for name in ("captions.json", "val.json", "annotations/captions_train2017.json"):
         shutil.copy(dataset, name)
@@ -52,7 +55,7 @@ def desk(stand_ins, dataset, photos, checkpoint, tmp_path, monkeypatch):
     shutil.copytree(locate.SAMPLES[0].parent, "toolkit/captk/samples")
     for name in ("captions.csv", "flickr8k/captions.txt"):
         with Path(name).open("w", newline="") as file:
-            csv.writer(file).writerows([("image", "caption"), *((photo.name, photo.stem) for photo in photos)])
+            csv.writer(file).writerows([("image", "caption"), *((f"my-{photo.name}", photo.stem) for photo in photos)])
     return tmp_path
 
 

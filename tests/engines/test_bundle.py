@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 import captk
-from captk_engines.bundle import Bundle, editing
+from captk_engines.bundle import LOCK, Bundle, editing
 from captk_engines.manifest import Expected
 
 
@@ -48,11 +48,11 @@ def test_captioning_writes_nothing_to_the_bundle(bundle_copy, photos):
 
 
 def test_a_failed_edit_changes_nothing(bundle_copy):
-    before = {path.name: path.read_bytes() for path in bundle_copy.iterdir()}
+    before = {path.name: path.read_bytes() for path in bundle_copy.iterdir() if path.name != LOCK}
     with pytest.raises(KeyboardInterrupt), editing(bundle_copy) as edit:
         edit.put_calibration(b"{}")
         raise KeyboardInterrupt
-    assert before == {path.name: path.read_bytes() for path in bundle_copy.iterdir()}
+    assert before == {path.name: path.read_bytes() for path in bundle_copy.iterdir() if path.name != LOCK}
 
 
 def test_a_replaced_file_is_removed(bundle_copy):

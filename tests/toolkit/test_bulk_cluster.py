@@ -66,5 +66,5 @@ def test_a_killed_worker_loses_no_photo(bundle, photos, tmp_path):
 
 def test_a_missing_ray_says_what_to_install(bundle, photos, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(captk.CaptkError, match=r"captk\[ray\]"):
+    with pytest.raises(captk.CaptkError, match=r"pip install 'ray\[data\]'"):
         list(caption_files(photos[0], bundle, ray="local"))
