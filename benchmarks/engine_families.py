@@ -12,11 +12,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from captk.building import build_engine
-from captk.exporting import write_model
+from captk.deploy.build_engine import build_engine
+from captk.deploy.export import write_model
 from captk.models.encoders.names import split_fusion
 from captk.models.model import CaptionModel
-from captk.recipe import load_recipe
+from captk.store.recipe import load_recipe
 from captk_engines.errors import CaptkError
 
 PAPER = (

@@ -20,7 +20,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from captk.locate import SAMPLES
+from captk.store.locate import SAMPLES
 from captk_engines.images import load_pixels
 
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from captk.bench.results import USUAL_BEAM as BEAM
 from captk.models.model import CaptionModel
-from captk.models.vocabulary import BOUNDARY
+from captk.store.vocabulary import BOUNDARY
 
 
 class DecoderStep(nn.Module):

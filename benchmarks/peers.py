@@ -32,8 +32,8 @@ from captk.bench.timing import interleave
 from captk.data import read_dataset
 from captk.evaluation import evaluate_captioner
 from captk.info import describe_machine, hardware, installed_versions
-from captk.routes import EAGER
-from captk.tables import figure, markdown
+from captk.pytorch_backends.routes import EAGER
+from captk.reporting.tables import figure, markdown
 from captk_engines.progress import log
 from captk_engines.storage import cache_dir, write_json
 

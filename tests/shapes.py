@@ -49,7 +49,7 @@ def write_encoder(folder, architecture, size, **options):
 
 
 def tiny_recipe(encoders, **changes):
-    from captk.recipe import load_recipe
+    from captk.store.recipe import load_recipe
 
     settings = {"width": 64, "embedding_width": 64, "grid": 2, "epochs": 5, "dropout": 0.05, "learning_rate": 6e-3}
     return load_recipe(**settings | {"encoders": encoders} | changes)

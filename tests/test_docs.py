@@ -11,8 +11,8 @@ import pytest
 from typer.testing import CliRunner
 
 import captk
-from captk import locate, recipe
 from captk.cli import build_app
+from captk.store import locate, recipe
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "toolkit/captk/shipped/README.md"]

@@ -43,7 +43,7 @@ def test_no_runtime_calls_home_or_stores_an_identifier(bundle, photos, tmp_path)
 import captk
 for backend in ("openvino", "onnxruntime", "eager"):
     print(captk.Captioner.load(sys.argv[1], backend).caption(sys.argv[2]))
-import huggingface_hub.constants, polygraphy, transformers, captk.server.running, captk.verification
+import huggingface_hub.constants, polygraphy, transformers, captk.server.running, captk.deploy.verify
 assert huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY
 """
     result = run(script, tmp_path, bundle, photos[0])

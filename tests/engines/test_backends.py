@@ -5,8 +5,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-import captk.building
-from captk.routes import ROUTES
+import captk.deploy.build_engine
+from captk.pytorch_backends.routes import ROUTES
 from captk.selftest.checks import CHECKS, Reference
 from captk_engines.backends.openvino import has_bf16
 from captk_engines.bundle import Bundle
@@ -55,7 +55,7 @@ def runner(request, every_variant, tmp_path_factory):
         folder = every_variant
         if route.backend == "tensorrt":
             folder = shutil.copytree(folder, tmp_path_factory.mktemp("engines") / "bundle")
-            captk.building.build_engine(folder, route.precision, max_batch=4)
+            captk.deploy.build_engine.build_engine(folder, route.precision, max_batch=4)
         runner = open_route(Bundle.open(folder), route, probe=False)
         stack.enter_context(closing(runner.backend))
         yield runner

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from captk.building import build_engine
+from captk.deploy.build_engine import build_engine
 from captk_engines.building.engines import build_graph
 from captk_engines.building.plan import Limits, plan_build
 from captk_engines.bundle import Bundle

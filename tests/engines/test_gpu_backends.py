@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 import pytest
 
-from captk.building import build_engine
-from captk.routes import ROUTES
+from captk.deploy.build_engine import build_engine
+from captk.pytorch_backends.routes import ROUTES
 from captk.selftest import checks
 from captk_engines.backends import onnxruntime_cuda
 from captk_engines.backends.base import Unavailable

@@ -10,7 +10,7 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
-from captk.locate import SAMPLES
+from captk.store.locate import SAMPLES
 from captk_engines.images import PhotoError, load_pixels
 
 

@@ -3,7 +3,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from captk.building import build_engine
+from captk.deploy.build_engine import build_engine
 from captk.models.model import CaptionModel
 from captk.selftest.checks import CHECKS
 from captk.selftest.report import Report

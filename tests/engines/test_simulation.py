@@ -11,7 +11,7 @@ import pytest
 import torch
 from cuda.bindings import driver as real_driver
 
-from captk.building import build_engine
+from captk.deploy.build_engine import build_engine
 from captk_engines.bundle import Bundle
 from captk_engines.cuda.device import Device
 from captk_engines.cuda.driver import CudaError, call

@@ -12,7 +12,7 @@ import torch
 from msgspec.structs import replace
 
 import captk
-from captk.exporting import write_model
+from captk.deploy.export import write_model
 from captk.models.model import CaptionModel
 from captk_engines.bundle import Bundle, editing
 from captk_engines.copying import copy_bundle, is_whole

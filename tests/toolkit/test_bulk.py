@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import captk
-from captk.bulk.finding import find_photos
 from captk.bulk.job import caption_files
 from captk.bulk.layouts import Csv
 from captk.bulk.rows import Row
+from captk.photos.finding import find_photos
 
 both_layouts = pytest.mark.parametrize("out", ["out.jsonl", "out.csv"])
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs links and names of any bytes")

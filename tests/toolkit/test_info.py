@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from captk import Captioner
 from captk.info import info
-from captk.routes import ROUTES
+from captk.pytorch_backends.routes import ROUTES
 from captk_engines.bundle import editing
 from captk_engines.manifest import Engine
 

@@ -1,7 +1,7 @@
 import pytest
 
 from captk import CaptkError, UsageError, load_recipe
-from captk.recipe import RECIPES
+from captk.store.recipe import RECIPES
 
 
 @pytest.mark.parametrize("name", [path.stem for path in RECIPES.glob("*.toml")])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from captk.models.decoders import DECODERS
 from captk.models.decoders.base import DecoderShape
 from captk.models.search import SearchStep
-from captk.models.vocabulary import Vocabulary
+from captk.store.vocabulary import Vocabulary
 from captk_engines.search_options import IMPOSSIBLE
 
 END, UNKNOWN, HISTORY = 0, 1, 8

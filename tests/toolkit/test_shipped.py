@@ -6,8 +6,8 @@ import os
 import pytest
 
 import captk
-from captk.checkpoint import Checkpoint
-from captk.locate import CALIBRATION, SAMPLES, SHIPPED, SHIPPED_NAMES
+from captk.store.checkpoint import Checkpoint
+from captk.store.locate import CALIBRATION, SAMPLES, SHIPPED, SHIPPED_NAMES
 from captk_calibration.record import read_calibration
 from captk_engines.search_options import SearchOptions
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from captk import CaptkError, UsageError
-from captk.checkpoint import Checkpoint
 from captk.data import Dataset, read_dataset
 from captk.metrics import score_captions
 from captk.models.encoders.names import ALIASES
-from captk.recipe import load_recipe
+from captk.store.checkpoint import Checkpoint
+from captk.store.recipe import load_recipe
 from captk.study import Cell, study
 from captk.study.comparisons import compare_embeddings, compare_fusions
 from captk.study.division import divide

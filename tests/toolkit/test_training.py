@@ -7,11 +7,11 @@ import torch
 from torch.nn import functional
 
 import captk
-from captk.checkpoint import Checkpoint
 from captk.models.decoders import DECODERS
 from captk.models.decoders.base import DecoderShape, Dropout
 from captk.models.encoders.base import Encoder
 from captk.models.model import CaptionModel
+from captk.store.checkpoint import Checkpoint
 from captk.training.likelihood import IGNORED, cross_entropy, predict
 from captk.training.resume import Progress
 from tests import shapes

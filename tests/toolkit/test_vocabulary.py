@@ -5,7 +5,7 @@ import torch
 
 from captk import CaptkError, UsageError
 from captk.models.embeddings import word_vectors
-from captk.models.vocabulary import BOUNDARY, UNKNOWN, Vocabulary, split_words
+from captk.store.vocabulary import BOUNDARY, UNKNOWN, Vocabulary, split_words
 
 
 @pytest.mark.parametrize(

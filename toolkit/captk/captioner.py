@@ -7,8 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import Any, Self
 
-from captk.locate import Model, find_bundle
-from captk.routes import ROUTES
+from captk.deploy.export import find_bundle
+from captk.pytorch_backends.routes import ROUTES
+from captk.store.locate import Model
 from captk_engines.decode import Caption, Runner
 from captk_engines.errors import UsageError
 from captk_engines.images import Photo, PhotoError, Pixels, load_pixels

@@ -10,10 +10,10 @@ from typing import Any
 
 import msgspec
 
-from captk.checkpoint import Checkpoint
-from captk.locate import Model, cached_bundle_folder, checkpoint_of, find_folder, is_bundle
-from captk.routes import PYTORCH_ROUTES, ROUTES
-from captk.tables import aligned, figure
+from captk.pytorch_backends.routes import PYTORCH_ROUTES, ROUTES
+from captk.reporting.tables import aligned, figure
+from captk.store.checkpoint import Checkpoint
+from captk.store.locate import Model, cached_bundle_folder, checkpoint_of, find_folder, is_bundle
 from captk_engines.backends.base import Unavailable
 from captk_engines.bundle import Bundle
 from captk_engines.cuda.driver import present_gpu

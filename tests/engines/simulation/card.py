@@ -9,7 +9,7 @@ import cuda.bindings
 import pytest
 import torch
 
-from captk.backends import placement, torch_graphs
+from captk.pytorch_backends import placement, torch_graphs
 from captk_engines.backends import onnxruntime_cuda, resident
 from captk_engines.building import engines
 from captk_engines.cuda import driver as calls

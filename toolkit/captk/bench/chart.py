@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from captk.bench.results import Benchmark
-from captk.tables import figure
+from captk.reporting.tables import figure
 from captk_engines.errors import UsageError
 from captk_engines.storage import staged
 

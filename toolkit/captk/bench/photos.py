@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from captk.bulk.finding import find_photos
-from captk.locate import SAMPLES
+from captk.photos.finding import find_photos
+from captk.store.locate import SAMPLES
 from captk_engines.errors import CaptkError
 from captk_engines.images import PhotoError, load_pixels
 from captk_engines.progress import log

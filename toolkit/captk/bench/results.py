@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from captk.info import describe_machine
-from captk.tables import aligned, figure
+from captk.reporting.tables import aligned, figure
 
 USUAL_WORDS = 11  # A usual caption's length, and so the steps of its search.
 USUAL_BEAM = 3

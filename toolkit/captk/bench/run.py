@@ -14,9 +14,9 @@ from captk.bench.results import USUAL_BEAM, USUAL_WORDS, Benchmark, Cost, Row
 from captk.bench.subject import Subject
 from captk.bench.timing import Stages, interleave, time_stages
 from captk.info import hardware, installed_versions
-from captk.locate import Model
-from captk.recipe import Recipe
-from captk.routes import EAGER, ROUTES
+from captk.pytorch_backends.routes import EAGER, ROUTES
+from captk.store.locate import Model
+from captk.store.recipe import Recipe
 from captk_engines.backends.base import Unavailable
 from captk_engines.decode import Runner
 from captk_engines.errors import CaptkError, UsageError

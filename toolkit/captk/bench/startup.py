@@ -9,7 +9,7 @@ import msgspec
 
 from captk.bench.subject import Subject
 from captk.bench.timing import time_stages
-from captk.recipe import Recipe
+from captk.store.recipe import Recipe
 from captk_engines.errors import CaptkError
 from captk_engines.search_options import SearchOptions
 from captk_engines.selection import Route

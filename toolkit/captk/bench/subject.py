@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from captk.deploy.export import find_bundle
 from captk.info import installed_versions
-from captk.locate import EXPORT_REVISION, Model, checkpoint_of, find_bundle, is_bundle
-from captk.recipe import Recipe, load_recipe
-from captk.routes import PYTORCH_ROUTES
+from captk.pytorch_backends.routes import PYTORCH_ROUTES
+from captk.store.locate import EXPORT_REVISION, Model, checkpoint_of, is_bundle
+from captk.store.recipe import Recipe, load_recipe
 from captk_engines.backends.base import Unavailable
 from captk_engines.bundle import Bundle
 from captk_engines.cuda.driver import find_gpu
@@ -78,7 +79,7 @@ class Subject:
         return open_route(self.bundle, route, **extras)
 
     def _write(self, photos: Sequence[Path]) -> None:
-        from captk.exporting import write_model
+        from captk.deploy.export import write_model
         from captk_calibration.calibrate import calibrate_bundle
         from captk_calibration.variants import add_variants
 

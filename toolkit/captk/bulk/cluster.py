@@ -13,7 +13,8 @@ import msgspec
 
 from captk.bulk.ray_session import ray_session
 from captk.captioner import Captioner
-from captk.locate import SHIPPED_NAMES, Model, find_bundle
+from captk.deploy.export import find_bundle
+from captk.store.locate import SHIPPED_NAMES, Model
 from captk_engines.decode import Caption
 from captk_engines.errors import CaptkError, UsageError, first_line
 from captk_engines.images import PhotoError, printable

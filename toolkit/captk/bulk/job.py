@@ -8,13 +8,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from captk.bulk.finding import STDIN, Identities, find_photos
 from captk.bulk.rows import Row
 from captk.bulk.sidecars import Sidecars
 from captk.captioner import Captioner, search_options
-from captk.checkpoint import Checkpoint
-from captk.locate import Model, find_folder, is_bundle
-from captk.routes import ROUTES
+from captk.photos.finding import STDIN, Identities, find_photos
+from captk.pytorch_backends.routes import ROUTES
+from captk.store.checkpoint import Checkpoint
+from captk.store.locate import Model, find_folder, is_bundle
 from captk_engines.bundle import Bundle
 from captk_engines.decode import Caption
 from captk_engines.errors import CaptkError, UsageError

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from captk.bulk.finding import Identities
 from captk.bulk.layouts import Csv, JsonLines, Layout, Written
 from captk.bulk.rows import Row
+from captk.photos.finding import Identities
 from captk_engines.errors import CaptkError, UsageError
 from captk_engines.images import printable
 from captk_engines.storage import locked, remove_drafts, staged

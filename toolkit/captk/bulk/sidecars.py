@@ -11,8 +11,8 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from captk.bulk.finding import has_photo_suffix, is_photo
 from captk.bulk.rows import Row
+from captk.photos.finding import has_photo_suffix, is_photo
 from captk_engines.errors import UsageError
 from captk_engines.images import printable
 from captk_engines.progress import log

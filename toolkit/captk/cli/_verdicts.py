@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import typer
 
 if TYPE_CHECKING:
-    from captk.verification import Verification
+    from captk.deploy.verify import Verification
 
 
 def print_verdicts(verification: "Verification", json: bool) -> None:

@@ -16,7 +16,7 @@ def run(
     workspace: Annotated[int, Option(help="MiB of GPU memory that one layer may use as scratch.")] = 2048,
 ) -> None:
     """Build TensorRT engines, and print their paths."""
-    from captk.building import build_engine
+    from captk.deploy.build_engine import build_engine
 
     if fp16 and int8:
         raise UsageError("--fp16 and --int8 are separate builds; give one of them")

@@ -14,6 +14,6 @@ def run(
     json: Json = False,
 ) -> None:
     """Record activation ranges, and write the FP16 and INT8 variants."""
-    from captk.calibrating import calibrate
+    from captk.deploy.calibrate import calibrate
 
     print_verdicts(calibrate(photos, model, images=images, limit=limit), json)

@@ -10,6 +10,6 @@ def run(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the bundle that is there.")] = False,
 ) -> None:
     """Export to an ONNX bundle, checked against PyTorch, and print its path."""
-    from captk.exporting import export
+    from captk.deploy.export import export
 
     print(export(model, out, overwrite).folder)

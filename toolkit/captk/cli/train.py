@@ -20,7 +20,7 @@ def run(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the checkpoint in the folder.")] = False,
 ) -> None:
     """Train a captioner. If it is killed, the same command resumes."""
-    from captk.recipe import load_recipe
+    from captk.store.recipe import load_recipe
 
     settings = load_recipe(
         recipe, encoders=encoder or None, embedding=embedding, decoder=decoder, epochs=epochs, seed=seed, grey=grey

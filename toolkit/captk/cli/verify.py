@@ -17,7 +17,7 @@ def run(
     json: Json = False,
 ) -> None:
     """Compare each variant and back end with FP32. Exits 1 if one fails."""
-    from captk.verification import verify
+    from captk.deploy.verify import verify
 
     found = verify(photos, model, images=images, backend=backend, precision=precision, beam=beam, limit=limit)
     print_verdicts(found, json)

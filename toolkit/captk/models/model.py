@@ -7,15 +7,15 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from captk.checkpoint import WEIGHTS, Checkpoint
 from captk.models.decoders import DECODERS
 from captk.models.decoders.base import Decoder, DecoderShape, Memory
 from captk.models.embeddings import ALIASES, GLOVE, LEARNED
 from captk.models.encoders import load_encoder
 from captk.models.encoders.base import Encoder
 from captk.models.search import SearchStep
-from captk.models.vocabulary import CONTROL_TOKENS, Vocabulary
-from captk.recipe import Recipe
+from captk.store.checkpoint import WEIGHTS, Checkpoint
+from captk.store.recipe import Recipe
+from captk.store.vocabulary import CONTROL_TOKENS, Vocabulary
 from captk_engines.errors import CaptkError
 from captk_engines.storage import sha256_of
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from captk.models.decoders.base import Decoder, Memory
-from captk.models.vocabulary import BOUNDARY, UNKNOWN, Vocabulary
+from captk.store.vocabulary import BOUNDARY, UNKNOWN, Vocabulary
 from captk_engines.search_options import IMPOSSIBLE
 
 _GROUP = 64

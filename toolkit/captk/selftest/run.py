@@ -7,14 +7,14 @@ from pathlib import Path
 from captk.bench import Benchmark, bench
 from captk.bench.results import USUAL_BEAM
 from captk.bench.subject import Subject
-from captk.building import build_engine
+from captk.deploy.build_engine import build_engine
+from captk.deploy.verify import verify
 from captk.info import describe_machine, hardware, installed_versions
-from captk.locate import SAMPLES, Model, find_folder
-from captk.recipe import Recipe, load_recipe
-from captk.routes import EAGER, PYTORCH_ROUTES, ROUTES, TORCH
+from captk.pytorch_backends.routes import EAGER, PYTORCH_ROUTES, ROUTES, TORCH
 from captk.selftest.checks import CHECKS, Reference
 from captk.selftest.report import Report
-from captk.verification import verify
+from captk.store.locate import SAMPLES, Model, find_folder
+from captk.store.recipe import Recipe, load_recipe
 from captk_calibration.variants import ensure_gpu_variant
 from captk_engines.backends.base import Unavailable
 from captk_engines.bundle import Bundle

@@ -10,10 +10,10 @@ from types import FrameType
 import uvicorn
 
 from captk.captioner import Captioner
-from captk.locate import SAMPLES, Model
 from captk.server.app import build_app
 from captk.server.batching import Batcher
 from captk.server.settings import ServerSettings
+from captk.store.locate import SAMPLES, Model
 from captk_engines.errors import CaptkError, first_line
 from captk_engines.progress import log
 from captk_engines.search_options import SearchOptions

@@ -8,10 +8,10 @@ from pathlib import Path
 import msgspec
 
 from captk.bench.flops import model_cost
-from captk.checkpoint import RECORD, Checkpoint
 from captk.metrics import score_captions
 from captk.models.model import CaptionModel
-from captk.recipe import Recipe
+from captk.store.checkpoint import RECORD, Checkpoint
+from captk.store.recipe import Recipe
 from captk.study.division import Division
 from captk.study.results import Cell, Outcome
 from captk.training.fit import caption_photos

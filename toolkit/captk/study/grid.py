@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from captk.models.encoders.names import split_fusion
-from captk.recipe import Recipe, load_recipe
+from captk.store.recipe import Recipe, load_recipe
 from captk_engines.errors import UsageError
 
 PAPER_ENCODERS = (

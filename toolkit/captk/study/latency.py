@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from captk.bench import bench
 from captk.bench.results import USUAL_BEAM, USUAL_WORDS
-from captk.exporting import export
+from captk.deploy.export import export
 from captk.info import hardware, installed_versions
 from captk.study.results import Cell, Latency
 from captk_engines.errors import CaptkError

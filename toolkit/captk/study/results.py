@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from captk.metrics import Interval, Scores
-from captk.recipe import Recipe
+from captk.store.recipe import Recipe
 
 
 class Outcome(msgspec.Struct, frozen=True, kw_only=True):

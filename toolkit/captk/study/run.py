@@ -6,7 +6,7 @@ from pathlib import Path
 from captk.bench.results import USUAL_BEAM, USUAL_WORDS
 from captk.data import read_dataset
 from captk.info import hardware
-from captk.recipe import Recipe
+from captk.store.recipe import Recipe
 from captk.study.cells import run_cell
 from captk.study.comparisons import compare_embeddings, compare_fusions
 from captk.study.division import Division, divide

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from captk.bulk.layouts import as_text
 from captk.metrics.scores import METRICS
+from captk.reporting.tables import figure, markdown
 from captk.study.results import Cell, Comparison, Study
-from captk.tables import figure, markdown
 
 _COLUMNS = (
     *("encoders", "embedding", "decoder", *METRICS, "bleu4_low", "bleu4_high", "cider_low", "cider_high", "photos"),

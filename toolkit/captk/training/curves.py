@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from captk.checkpoint import Epoch
+from captk.store.checkpoint import Epoch
 
 
 def plot_curves(epochs: Sequence[Epoch], best: int, target: Path) -> None:

@@ -8,12 +8,12 @@ from contextlib import AbstractContextManager
 import torch
 from torch import Tensor
 
-from captk.checkpoint import Epoch
 from captk.metrics import CiderD, score_captions
 from captk.models.decoders.base import Decoder, Memory
 from captk.models.search import SearchStep
-from captk.models.vocabulary import BOUNDARY, CONTROL_TOKENS, Vocabulary
-from captk.recipe import Recipe
+from captk.store.checkpoint import Epoch
+from captk.store.recipe import Recipe
+from captk.store.vocabulary import BOUNDARY, CONTROL_TOKENS, Vocabulary
 from captk.training.device import has_fast_bf16, training_device
 from captk.training.likelihood import IGNORED, cross_entropy, predict
 from captk.training.photos import FusedFeatures, TrainingPhoto, batches

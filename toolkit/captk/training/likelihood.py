@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from captk.models.decoders.base import Decoder, Memory
-from captk.models.vocabulary import BOUNDARY
+from captk.store.vocabulary import BOUNDARY
 
 IGNORED = -100  # cross_entropy's default ignore_index.
 

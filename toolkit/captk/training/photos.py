@@ -8,8 +8,8 @@ from torch import Tensor
 
 from captk.data import Example
 from captk.models.encoders.base import Encoder
-from captk.models.vocabulary import split_words
-from captk.recipe import Recipe
+from captk.store.recipe import Recipe
+from captk.store.vocabulary import split_words
 from captk.training.features import FeatureCache
 from captk_engines.progress import progress
 from captk_engines.storage import sha256_of

@@ -8,7 +8,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from captk.checkpoint import Epoch
+from captk.store.checkpoint import Epoch
 from captk_engines.errors import CaptkError
 from captk_engines.storage import staged
 

@@ -9,16 +9,16 @@ import msgspec
 import torch
 from filelock import FileLock, Timeout
 
-from captk.checkpoint import RECORD, WEIGHTS, Checkpoint, Record
 from captk.data import Dataset, read_dataset
-from captk.locate import CALIBRATION, find_checkpoint
 from captk.models.decoders.base import VECTOR_STD, Decoder
 from captk.models.embeddings import word_vectors
 from captk.models.encoders import load_encoder
 from captk.models.encoders.names import portable, split_fusion
 from captk.models.model import CaptionModel, build_decoder, decoder_bytes
-from captk.models.vocabulary import Vocabulary
-from captk.recipe import Recipe, load_recipe
+from captk.store.checkpoint import RECORD, WEIGHTS, Checkpoint, Record
+from captk.store.locate import CALIBRATION, find_checkpoint
+from captk.store.recipe import Recipe, load_recipe
+from captk.store.vocabulary import Vocabulary
 from captk.training.curves import plot_curves
 from captk.training.fit import Trainer, caption_photos
 from captk.training.photos import FusedFeatures, TrainingPhoto, identify

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from captk.locate import checkpoint_of
 from captk.models.model import CaptionModel
+from captk.store.locate import checkpoint_of
 from captk_engines.backends.base import Unavailable
 from captk_engines.bundle import Bundle
 from captk_engines.cuda.driver import present_gpu

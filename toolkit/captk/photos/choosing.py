@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from captk.bulk.finding import find_photos, has_photo_suffix
 from captk.data import Example, read_dataset
+from captk.photos.finding import find_photos, has_photo_suffix
 from captk_engines.errors import CaptkError, UsageError
 from captk_engines.images import PhotoError, load_pixels
 from captk_engines.progress import log

@@ -9,10 +9,11 @@ import msgspec
 from msgspec.structs import replace
 
 from captk.data import Example
-from captk.locate import CALIBRATION, SHIPPED, Model, find_bundle, find_folder, is_bundle
+from captk.deploy.export import find_bundle
 from captk.metrics import Scores, paired_interval, score_captions
-from captk.photo_sets import Photos, choose_photos
-from captk.routes import ROUTES
+from captk.photos.choosing import Photos, choose_photos
+from captk.pytorch_backends.routes import ROUTES
+from captk.store.locate import CALIBRATION, SHIPPED, Model, find_folder, is_bundle
 from captk_calibration.compare import Outputs, collect, judge
 from captk_calibration.simulation import SIMULATED_ROUTES
 from captk_calibration.variants import stored_calibration

@@ -6,8 +6,17 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from captk.checkpoint import Checkpoint
-from captk.locate import CALIBRATION, SAMPLES, Model, cached_bundle_folder, checkpoint_name, find_checkpoint, is_bundle
+from captk.store.checkpoint import Checkpoint
+from captk.store.locate import (
+    CALIBRATION,
+    SAMPLES,
+    Model,
+    cached_bundle_folder,
+    checkpoint_name,
+    find_checkpoint,
+    find_folder,
+    is_bundle,
+)
 from captk_engines.bundle import Bundle
 from captk_engines.copying import copy_bundle, is_whole, require_replaceable
 from captk_engines.errors import CaptkError
@@ -33,11 +42,17 @@ def export(model: Model = None, out: str | Path | None = None, overwrite: bool =
         return copy_bundle(folder, Path(out).resolve(), overwrite)
 
 
-def export_once(checkpoint: Checkpoint, folder: Path) -> None:
-    """Export to the cache unless another process, which this one then waits for, is doing so."""
-    with locked(_lock_of(folder)):
+def find_bundle(model: Model) -> Bundle:
+    """The model's bundle. A checkpoint's is exported into the user's cache the first time."""
+    folder = find_folder(model)
+    if not is_bundle(folder):
+        checkpoint = Checkpoint.open(folder)
+        folder = cached_bundle_folder(checkpoint)
         if not is_bundle(folder):
-            _write(checkpoint, folder)
+            with locked(_lock_of(folder)):
+                if not is_bundle(folder):
+                    _write(checkpoint, folder)
+    return Bundle.open(folder)
 
 
 def write_model(model: "CaptionModel", folder: Path, checkpoint: Checkpoint | None = None) -> Bundle:

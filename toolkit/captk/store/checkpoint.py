@@ -5,8 +5,8 @@ from pathlib import Path
 
 import msgspec
 
-from captk.models.vocabulary import Vocabulary
-from captk.recipe import Recipe
+from captk.store.recipe import Recipe
+from captk.store.vocabulary import Vocabulary
 from captk_engines.errors import CaptkError
 from captk_engines.storage import read_versioned
 

@@ -2,10 +2,10 @@
 
 from captk_engines.selection import CPU_ROUTES, GPU_ROUTES, Route
 
-_EAGER = "captk.backends.eager:Eager"
+_EAGER = "captk.pytorch_backends.eager:Eager"
 
 # After the other GPU routes whatever its speed: it takes seconds to start, and needs the checkpoint.
-TORCH = Route("torch", "fp16", "captk.backends.torch_graphs:TorchGraphs", gpu=True)
+TORCH = Route("torch", "fp16", "captk.pytorch_backends.torch_graphs:TorchGraphs", gpu=True)
 EAGER = Route("eager", "fp32", _EAGER, automatic=False)
 EAGER_FP16 = Route("eager", "fp16", _EAGER, automatic=False, gpu=True)
 PYTORCH_ROUTES = (TORCH, EAGER, EAGER_FP16)  # Their factories also take `model=`.

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import cuda
 
-from captk.backends.placement import PlacedModel
 from captk.models.model import CaptionModel
+from captk.pytorch_backends.placement import PlacedModel
 from captk_engines.backends.resident import Bindings, Launch, ResidentBackend, Role, first_then
 from captk_engines.bundle import Bundle
 from captk_engines.cuda.buffer import DeviceTensor

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from captk.backends.placement import PlacedModel
 from captk.models.model import CaptionModel
+from captk.pytorch_backends.placement import PlacedModel
 from captk_engines.backends.base import Backend, Beams
 from captk_engines.bundle import Bundle
 from captk_engines.cuda.driver import find_gpu

@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from captk.checkpoint import RECORD, Checkpoint
+from captk.store.checkpoint import RECORD, Checkpoint
 from captk_engines.backends.base import Unavailable
 from captk_engines.bundle import MANIFEST, Bundle
 from captk_engines.errors import CaptkError, UsageError
@@ -11,9 +11,9 @@ from captk_engines.storage import cache_dir
 
 Model = str | Path | None
 
-SHIPPED = Path(__file__).parent / "shipped"
+SHIPPED = Path(__file__).parents[1] / "shipped"
 SHIPPED_NAMES = ("default", "fast")
-SAMPLES = tuple(sorted((Path(__file__).parent / "samples").glob("*.jpg")))
+SAMPLES = tuple(sorted((Path(__file__).parents[1] / "samples").glob("*.jpg")))
 CALIBRATION = "calibration.json"
 EXPORT_REVISION = 1  # Raise it when export changes, so that cached bundles are made again.
 
@@ -64,15 +64,3 @@ def cached_bundle_folder(checkpoint: Checkpoint) -> Path:
     identity = f"{EXPORT_REVISION} {checkpoint_name(checkpoint)}".encode(errors="surrogateescape")
     identity += (checkpoint.folder / RECORD).read_bytes()
     return cache_dir("bundles") / f"{checkpoint.folder.resolve().name}-{hashlib.sha256(identity).hexdigest()[:12]}"
-
-
-def find_bundle(model: Model) -> Bundle:
-    """The model's bundle. A checkpoint's is exported into the user's cache the first time."""
-    folder = find_folder(model)
-    if not is_bundle(folder):
-        folder = cached_bundle_folder(Checkpoint.open(folder))
-        if not is_bundle(folder):
-            from captk.exporting import export_once
-
-            export_once(find_checkpoint(model), folder)
-    return Bundle.open(folder)

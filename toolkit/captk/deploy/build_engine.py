@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from captk.locate import Model, find_bundle, find_folder
+from captk.deploy.export import find_bundle
+from captk.store.locate import Model, find_folder
 from captk_engines.building.engines import add_engines
 from captk_engines.building.plan import Limits, plan_build
 from captk_engines.cuda.driver import present_gpu

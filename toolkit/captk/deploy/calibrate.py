@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from captk.locate import Model, find_bundle
-from captk.photo_sets import Photos, choose_photos
-from captk.routes import ROUTES
-from captk.verification import Verification, update_checkpoint, verify_routes
+from captk.deploy.export import find_bundle
+from captk.deploy.verify import Verification, update_checkpoint, verify_routes
+from captk.photos.choosing import Photos, choose_photos
+from captk.pytorch_backends.routes import ROUTES
+from captk.store.locate import Model
 from captk_calibration.calibrate import calibrate_bundle
 from captk_calibration.simulation import SIMULATED_ROUTES
 from captk_engines.bundle import Bundle

@@ -1,0 +1,1 @@
+"""From a checkpoint to a device. Each file is one command."""

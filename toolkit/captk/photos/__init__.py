@@ -1,0 +1,1 @@
+"""Finding photos in files and folders, and choosing from them."""

@@ -1,0 +1,1 @@
+"""What is kept on disk, read without PyTorch: checkpoints, recipes, vocabularies, and where models are."""
