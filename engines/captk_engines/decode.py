@@ -14,12 +14,15 @@ from captk_engines.images import Pixels
 from captk_engines.manifest import Variant
 from captk_engines.search_options import IMPOSSIBLE, SearchOptions
 
+UNSURE = 0.5  # A caption with less confidence is more likely wrong than right.
+
 
 @dataclass(frozen=True)
 class Caption:
     text: str
     score: float  # The sum of its words' log-probabilities.
     alternatives: tuple["Caption", ...] = ()  # The next best, when n_best is above 1.
+    confidence: float | None = None  # The chance that its main subject is right. None from a model without names.
 
     def __str__(self) -> str:
         return self.text

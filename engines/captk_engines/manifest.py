@@ -9,6 +9,7 @@ FORMAT = 1
 FP32 = "fp32"
 STATE = ("state", "tokens", "scores", "ended")  # The step graph returns each as next_NAME, then `done`.
 CONTROLS = ("banned", "limits")
+CONFIDENCE = "confidence"  # Among the findings.
 
 Precision = Literal["fp32", "bf16", "fp16", "int8"]
 Target = Literal["any", "cpu", "gpu"]
@@ -32,6 +33,8 @@ class Tensors(msgspec.Struct, frozen=True):
     memory: tuple[TensorSpec, ...]  # Out of the encoder, and into every step.
     state: tuple[TensorSpec, ...]  # In the order of STATE. Zeros at the first step.
     controls: tuple[TensorSpec, ...]  # In the order of CONTROLS.
+    naming: tuple[TensorSpec, ...] = ()  # Out of the encoder, and into every step: the names that it may say.
+    findings: tuple[TensorSpec, ...] = ()  # Out of the encoder, for the caller.
 
     @property
     def step_inputs(self) -> tuple[TensorSpec, ...]:
@@ -146,6 +149,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def fp32(self) -> Variant:
         return next(variant for variant in self.variants if variant.name == FP32)
+
+    @property
+    def has_confidence(self) -> bool:
+        return any(spec.name == CONFIDENCE for spec in self.tensors.findings)
 
     @property
     def sizes(self) -> list[int]:
