@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from captk.store.encoder_names import portable, split_fusion
 from captk_engines.errors import CaptkError, UsageError
 
 RECIPES = Path(__file__).parents[1] / "recipes"
@@ -48,16 +49,26 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
         return self.grid if self.decoder == "attend" else 0
 
 
-def load_recipe(name: str | Path = "quick", **changes: Any) -> Recipe:
-    """A shipped recipe or a TOML file. What it leaves out is as in `quick`; `changes` that are not None override it."""
+def load_recipe(name: str | Path | Recipe = "quick", **changes: Any) -> Recipe:
+    """A shipped recipe, a TOML file or a `Recipe`. What a file leaves out is as in `quick`.
+
+    `changes` that are not None override it. Encoders come out one a name, with local paths made absolute.
+    """
+    settings = msgspec.structs.asdict(name) if isinstance(name, Recipe) else _settings_of(name)
+    changes = {key: value for key, value in changes.items() if value is not None}
+    recipe = _convert(settings | changes, UsageError, "wrong setting")
+    encoders = tuple(portable(one) for fusion in recipe.encoders for one in split_fusion(fusion))
+    return msgspec.structs.replace(recipe, encoders=encoders)
+
+
+def _settings_of(name: str | Path) -> dict[str, Any]:
     shipped = {path.stem: path for path in sorted(RECIPES.glob("*.toml"))}
     path = shipped.get(str(name).lower(), Path(name))
     if not path.is_file():
         raise UsageError(f"no recipe {name}; use {', '.join(shipped)}, or a TOML file")
     settings = _read(shipped["quick"]) | _read(path)
     _convert(settings, CaptkError, f"recipe {name}")
-    changes = {key: value for key, value in changes.items() if value is not None}
-    return _convert(settings | changes, UsageError, "wrong setting")
+    return settings
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -13,7 +13,6 @@ from captk.data import Dataset, read_dataset
 from captk.models.decoders.base import VECTOR_STD, Decoder
 from captk.models.embeddings import word_vectors
 from captk.models.encoders import load_encoder
-from captk.models.encoders.names import portable, split_fusion
 from captk.models.model import CaptionModel, build_decoder, decoder_bytes
 from captk.store.checkpoint import RECORD, WEIGHTS, Checkpoint, Record
 from captk.store.locate import CALIBRATION, find_checkpoint
@@ -45,9 +44,7 @@ def train(
 ) -> Checkpoint:
     """Train a decoder and write its checkpoint to the folder `out`. The same call finishes a run that was killed."""
     out = Path(out)
-    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
-    names = tuple(portable(name) for fusion in recipe.encoders for name in split_fusion(fusion))
-    recipe = msgspec.structs.replace(recipe, encoders=names)
+    recipe = load_recipe(recipe)
     dataset = data if isinstance(data, Dataset) else read_dataset(Path(data), Path(images) if images else None)
     dataset.require_photos()
     with _claimed(out, overwrite):
