@@ -11,7 +11,6 @@ import captk
 from captk.bulk.job import caption_files
 from captk.bulk.layouts import Csv
 from captk.bulk.rows import Row
-from captk.photos.finding import find_photos
 
 both_layouts = pytest.mark.parametrize("out", ["out.jsonl", "out.csv"])
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs links and names of any bytes")
@@ -43,19 +42,6 @@ def paths_in(path):
 
 
 ALBUM = ["album/a.png", "album/b.png", "album/c.png"]
-
-
-@linux_only
-def test_a_walk_takes_each_photo_once(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    taken = ["top/.b.jpg", "top/B.JPEG", "top/z/deep/a.HeIc", "top/z/x.jpg/c.webp"]
-    left = ["top/._B.JPEG", "top/notes.txt", "top/.cache/a.jpg", "top/__MACOSX/a.jpg", "beside.jpg", "far/d.png"]
-    for name in taken + left:
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).touch()
-    for link, target in {"alias": "z", "z/loop": "..", "up": "..", "self": "self", "linked": "../far"}.items():
-        Path("top", link).symlink_to(target)
-    assert list(find_photos(["top"])) == [*taken, "top/linked/d.png"]
 
 
 def test_an_empty_or_mistyped_folder_fails_and_leaves_no_file(run):

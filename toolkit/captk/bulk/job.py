@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from captk.bulk.rows import Row
 from captk.bulk.sidecars import Sidecars
 from captk.captioner import Captioner, search_options
-from captk.photos.finding import STDIN, Identities, find_photos
+from captk.photos.finding import STDIN, Identities, NoPhotos, find_photos
 from captk.pytorch_backends.routes import ROUTES
 from captk.store.checkpoint import Checkpoint
 from captk.store.locate import Model, find_folder, is_bundle
@@ -68,8 +68,8 @@ def caption_files(
 
     photos = []
     for found in find_photos(names):
-        if isinstance(found, Row):
-            yield found
+        if isinstance(found, NoPhotos):
+            yield Row(found.path, error=found.error)
         else:
             photos.append(found)
     if not photos:

@@ -1,43 +1,121 @@
-"""The photos that a list of files and folders stands for."""
+"""The one folder walk, and the photos that a list of files and folders stands for."""
 
 # Paths stay strings, spelt as they were given.
-# ruff: noqa: PTH100, PTH112, PTH116
+# ruff: noqa: PTH100, PTH112, PTH116, PTH118
 
 import os
-from collections import deque
+import re
+from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from captk.bulk.rows import Row
 from captk_engines.images import PHOTO_SUFFIXES, check_file, printable
 from captk_engines.progress import log
 
 STDIN = "-"
-_THUMBNAIL_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+
+# Bins, snapshots and thumbnails. A name that could also be a class in a data set counts only as its system spells it.
+_SYSTEM_FOLDER = re.compile(
+    r"""\..* | __MACOSX | lost\+found | RECYCLE[RD] | trashbox | files_(trashbin|versions) | _gsdata_ | @GMT-[\d.-]+
+    | (?i: [$\#@_~](recycled?|recycle[._\ ]?bin|trash|snapshots?|snapsht) | @(eaDir|__thumb|Transcode|sharesnap|tmp)
+         | @Recently-Snapshot | @Syno.* | Recently\ Deleted | Recycle\ Bin | Network\ Trash\ Folder | Temporary\ Items
+         | System\ Volume\ Information )""",
+    re.VERBOSE | re.DOTALL,
+)
+# What macOS leaves beside each file on other systems' disks, Android's deleted and unfinished photos, and the drafts of
+# editors and sync tools.
+_SYSTEM_FILE = re.compile(r"\._|\.~|~\$|\.(trashed|pending|te?mp|syncthing)[-_.]", re.IGNORECASE)
+_UNREADABLE_SUFFIXES = frozenset(
+    {
+        *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".gpr", ".iiq", ".kdc", ".mef"),
+        *(".mos", ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2", ".rwl", ".sr2", ".srf", ".srw"),
+        *(".x3f", ".jxl", ".jxr", ".wdp", ".jp2", ".j2k", ".jpf", ".jpx", ".bpg", ".qoi", ".psd", ".psb", ".xcf"),
+        *(".exr", ".hdr", ".tga", ".pcx", ".pbm", ".pgm", ".ppm", ".pnm", ".dcm", ".svg"),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The names in one folder, sorted, without what is deleted, unfinished or the system's own."""
+
+    folder: str
+    files: list[str]
+    folders: list[str]
+    links: frozenset[str] = frozenset()  # Which of `folders` are links.
+    error: str | None = None  # Why the folder could not be read.
+
+    @property
+    def photos(self) -> list[str]:
+        return [name for name in self.files if has_photo_suffix(name)]
+
+
+@dataclass(frozen=True)
+class NoPhotos:
+    """A path that is mistyped, or a folder that is unreadable or has no photos."""
+
+    path: str
+    error: str
 
 
 def has_photo_suffix(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in PHOTO_SUFFIXES
+    return _suffix(name) in PHOTO_SUFFIXES
 
 
 def is_photo(name: str) -> bool:
-    """Whether a walk takes a file of this name. macOS leaves ._NAME beside each file on other systems' disks."""
-    return has_photo_suffix(name) and not name.startswith("._")
+    """Whether a walk takes a file of this name."""
+    return has_photo_suffix(name) and not _SYSTEM_FILE.match(name)
 
 
-def find_photos(paths: Iterable[str]) -> Iterator[str | Row]:
-    """Each photo's path, in a fixed order. A folder that is empty, unreadable or mistyped gives a failed row."""
+def list_folder(folder: str | os.PathLike[str]) -> Listing:
+    folder = os.fspath(folder)
+    files, folders, links = [], [], set()
+    try:
+        with os.scandir(folder or ".") as entries:
+            for entry in entries:
+                is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+                if _SYSTEM_FOLDER.fullmatch(entry.name) if is_folder else _SYSTEM_FILE.match(entry.name):
+                    log.debug("passed over %s, which is hidden, deleted or unfinished", printable(entry.path))
+                elif is_folder:
+                    folders.append(entry.name)
+                    if entry.is_symlink():
+                        links.add(entry.name)
+                else:
+                    files.append(entry.name)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        return Listing(folder, [], [], error=f"cannot list {printable(folder)}: {cause}; check its permissions")
+    return Listing(folder, sorted(files), sorted(folders), frozenset(links))
+
+
+def walk(root: str | os.PathLike[str]) -> Iterator[Listing]:
+    """Linked folders come last, so that a file goes by its own path. None is entered twice, nor any above `root`."""
+    seen = {_folder_identity(str(above)) for above in Path(root).resolve().parents}
+    waiting = deque([os.fspath(root)])
+    while waiting:
+        folder = waiting.popleft()
+        if (identity := _folder_identity(folder)) in seen:
+            continue
+        seen.add(identity)
+        yield (listing := list_folder(folder))
+        waiting.extendleft(os.path.join(folder, name) for name in listing.folders[::-1] if name not in listing.links)
+        waiting.extend(os.path.join(folder, name) for name in sorted(listing.links))
+
+
+def find_photos(paths: Iterable[str]) -> Iterator[str | NoPhotos]:
+    """Each photo's path, in a fixed order."""
     for path in paths:
         if path == STDIN:
             yield path
         elif os.path.isdir(path):
-            found = _walk(path)
+            found = _photos_under(path)
             advice = "has no JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP or GIF files; name files with other endings"
-            yield next(found, Row(path, error=f"{printable(path)} {advice} one by one"))
+            yield next(found, NoPhotos(path, f"{printable(path)} {advice} one by one"))
             yield from found
         elif not has_photo_suffix(path) and (error := check_file(path)):
-            yield Row(path, error=str(error))
+            yield NoPhotos(path, str(error))
         else:
             yield path
 
@@ -53,6 +131,10 @@ class Identities:
         return self._folder(folder), name
 
 
+def _suffix(name: str) -> str:
+    return name[name.rfind(".") :].lower()
+
+
 def _folder_identity(folder: str) -> Hashable:
     try:
         status = os.stat(folder or ".")
@@ -61,30 +143,21 @@ def _folder_identity(folder: str) -> Hashable:
     return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(folder)
 
 
-def _walk(root: str) -> Iterator[str | Row]:
-    """Linked folders come last, so that a photo goes by its own path. None is entered twice, nor any above `root`."""
-    seen = {_folder_identity(str(above)) for above in Path(root).resolve().parents}
-    waiting = deque([root])
-    while waiting:
-        folder = waiting.popleft()
-        if (identity := _folder_identity(folder)) in seen:
-            continue
-        seen.add(identity)
-        photos, folders, links = [], [], []
-        try:
-            with os.scandir(folder) as entries:
-                for entry in entries:
-                    if not (os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()):
-                        if is_photo(entry.name):
-                            photos.append(entry.path)
-                    elif entry.name.startswith(".") or entry.name in _THUMBNAIL_FOLDERS:
-                        log.debug("passed over the hidden folder %s", printable(entry.path))
-                    elif entry.is_symlink():
-                        links.append(entry.path)
-                    else:
-                        folders.append(entry.path)
-        except OSError as error:
-            yield Row(folder, error=f"cannot list {printable(folder)}: {error.strerror}; check its permissions")
-        yield from sorted(photos)
-        waiting.extendleft(sorted(folders, reverse=True))
-        waiting.extend(sorted(links))
+def _photos_under(root: str) -> Iterator[str | NoPhotos]:
+    unreadable: Counter[str] = Counter()
+    in_cloud = 0
+    for listing in walk(root):
+        if listing.error:
+            yield NoPhotos(listing.folder, listing.error)
+        for name in listing.files:
+            if (suffix := _suffix(name)) in PHOTO_SUFFIXES:
+                yield os.path.join(listing.folder, name)
+            elif suffix in _UNREADABLE_SUFFIXES:
+                unreadable[suffix] += 1
+            elif suffix == ".icloud":
+                in_cloud += has_photo_suffix(name.removesuffix(suffix))
+    if unreadable:
+        counts = ", ".join(f"{count} {suffix}" for suffix, count in unreadable.most_common())
+        log.warning(f"passed over images in {printable(root)} that captk cannot read ({counts}); save them as JPEG")
+    if in_cloud:
+        log.warning(f"passed over photos in {printable(root)} that are only in iCloud ({in_cloud}); download them")
