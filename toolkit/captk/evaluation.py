@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from captk.captioner import Captioner
 from captk.data import Dataset, Example, read_dataset
 from captk.data.reading import some_of
 from captk.data.results import read_results
 from captk.metrics import Scores, score_captions
 from captk.metrics.scores import METRICS
+from captk.reporting.tables import aligned, figure
 from captk_engines.errors import CaptkError, UsageError
 from captk_engines.images import PhotoError
 from captk_engines.progress import log, progress
@@ -46,21 +48,20 @@ class Evaluation:
         }
 
     def as_table(self) -> str:
-        lines = [f"{'':<16}{'score':>6}  95% interval"]
+        rows = [["", "score", "95% interval"]]
         for metric, title in METRICS.items():
             low, high = self.scores.intervals[metric]
-            lines.append(f"{title:<16}{100 * getattr(self.scores, metric):6.1f}  {100 * low:5.1f} to {100 * high:.1f}")
-        lines.append(f"Photos scored: {self.scores.photos} of {self.scores.photos + len(self.skipped)}")
-        return "\n".join(lines)
+            rows.append([title, figure(100 * getattr(self.scores, metric)), f"{100 * low:.1f} to {100 * high:.1f}"])
+        return f"{aligned(rows)}\nPhotos scored: {self.scores.photos} of {self.scores.photos + len(self.skipped)}"
 
 
 def evaluate(
-    data: Path,
+    data: str | Path,
     *,
-    images: Path | None = None,
+    images: str | Path | None = None,
     split: str | None = None,
     model: str | Path | None = None,
-    results: Path | None = None,
+    results: str | Path | None = None,
     beam: int = 3,
     backend: str = "auto",
     precision: str = "auto",
@@ -68,15 +69,14 @@ def evaluate(
     """Score `model` (the default one if none is named), or the captions in `results`, on a split of `data`."""
     if model is not None and results is not None:
         raise UsageError("--model and --results are two sources of captions; give only one")
-    dataset = read_dataset(data, images)
+    dataset = read_dataset(Path(data), Path(images) if images else None)
     examples = dataset.for_evaluation(split)
     if results is not None:
         evaluation = _evaluate_results(Path(results), dataset, examples)
     else:
-        from captk import Captioner
-
         Dataset(tuple(examples), dataset.source).require_photos()
-        evaluation = evaluate_captioner(Captioner.load(model, backend, precision), examples, beam=beam)
+        with Captioner.load(model, backend, precision) as captioner:
+            evaluation = evaluate_captioner(captioner, examples, beam=beam)
     if evaluation.scores.note:
         log.warning("%s", evaluation.scores.note)
     return evaluation

@@ -7,10 +7,24 @@ import importlib
 import logging
 import pkgutil
 import sys
+from typing import Annotated
 
 import typer
 
+from captk import __version__
 from captk_engines.errors import CaptkError, UsageError
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"captk {__version__}")
+        raise typer.Exit
+
+
+def _before_any_command(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def build_app() -> typer.Typer:
@@ -21,7 +35,7 @@ def build_app() -> typer.Typer:
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
-    app.callback()(lambda: None)
+    app.callback()(_before_any_command)
     for module in pkgutil.iter_modules(__path__):
         if not module.name.startswith("_"):
             app.command(module.name.replace("_", "-"))(importlib.import_module(f"{__name__}.{module.name}").run)

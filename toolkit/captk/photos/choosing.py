@@ -12,7 +12,7 @@ from captk_engines.progress import log
 Photos = str | Path | Sequence[str | Path]
 
 
-def choose_photos(photos: Photos, images: str | Path | None, limit: int | None) -> list[Example]:
+def choose_photos(photos: Photos, images: str | Path | None = None, limit: int | None = None) -> list[Example]:
     """At most `limit` readable photos, spread evenly over all. Those without reference captions have none."""
     if limit is not None and limit < 1:
         raise UsageError(f"the limit must be at least 1 photo, not {limit}")

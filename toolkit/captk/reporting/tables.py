@@ -11,15 +11,16 @@ def figure(value: float | None, decimals: int = 1, unit: str = "") -> str:
 
 def aligned(rows: Rows, text_columns: int = 1) -> str:
     """The first `text_columns` are set to the left, and the others, which hold figures, to the right."""
-    return "\n".join("  ".join(row).rstrip() for row in _padded(rows, text_columns))
+    return _table(rows, text_columns, "plain")
 
 
 def markdown(rows: Rows, text_columns: int = 1) -> str:
-    header, *body = _padded([[cell.replace("|", r"\|") for cell in row] for row in rows], text_columns)
-    rule = ["-" * (len(cell) - 1) + ("-" if i < text_columns else ":") for i, cell in enumerate(header)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *body))
+    return _table([[" ".join(cell.split()).replace("|", r"\|") for cell in row] for row in rows], text_columns, "pipe")
 
 
-def _padded(rows: Rows, text_columns: int) -> list[list[str]]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [[(cell.ljust if i < text_columns else cell.rjust)(widths[i]) for i, cell in enumerate(row)] for row in rows]
+def _table(rows: Rows, text_columns: int, style: str) -> str:
+    from tabulate import tabulate  # Slow to import, and captioning prints no table.
+
+    header, *body = rows
+    sides = ["left" if column < text_columns else "right" for column in range(len(header))]
+    return tabulate(body, header, style, colalign=sides if body else None, disable_numparse=True)

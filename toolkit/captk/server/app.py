@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +11,7 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
+from captk import __version__
 from captk.server.batching import Batcher
 from captk.server.origins import host_name, require_known_host, require_same_origin
 from captk.server.settings import ServerSettings
@@ -73,7 +73,7 @@ def build_app(batcher: Batcher, settings: ServerSettings, loopback: bool) -> Fas
 
     app = FastAPI(
         title="captk",
-        version=version("captk"),
+        version=__version__,
         dependencies=[Depends(check_caller)],
         docs_url=None,  # Both of these pages load their scripts from a CDN.
         redoc_url=None,
