@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import IO
 
 import torch
-from huggingface_hub import hf_hub_download
 from torch import Tensor
 
-from captk.models.hub import fetching, load_transformers_model
+from captk.models.hub import fetch_file, fetching, load_tokenizer, load_transformers_model
 from captk_engines.errors import CaptkError, UsageError
 from captk_engines.progress import log
+from captk_engines.words import UNSPACED
 
 LEARNED = "learned"
 GLOVE = "glove"
@@ -32,8 +32,8 @@ def word_vectors(name: str, words: Sequence[str], width: int) -> Tensor | None:
     if name.lower() == LEARNED:
         return None
     if name.lower() == GLOVE:
-        with fetching("stanfordnlp/glove"):
-            source = hf_hub_download("stanfordnlp/glove", "glove.6B.zip")
+        source = str(fetch_file("stanfordnlp/glove", "glove.6B.zip"))
+    words = [word.removeprefix(UNSPACED) for word in words]
     if Path(source).is_file():
         found = _read_glove(Path(source), set(words))
     elif Path(source).is_dir() or ("/" in source and not source.endswith((".txt", ".vec", ".zip"))):
@@ -41,6 +41,9 @@ def word_vectors(name: str, words: Sequence[str], width: int) -> Tensor | None:
     else:
         known = ", ".join([*ALIASES, GLOVE, LEARNED])
         raise UsageError(f"unknown embedding {name}; use {known}, a hub id, or a file of word vectors that exists")
+    if len(found) < 2 and source == ALIASES["bert"]:  # The recipes' default, which knows few other scripts.
+        log.info(f"{name} has no vectors for these captions' words, so they start from random values; try mbert")
+        return None
     if len(found) < 2:
         raise CaptkError(f"embedding {name} has no vectors for these captions' words; try mbert or learned")
     if len(found) < 0.9 * len(words):
@@ -55,10 +58,8 @@ def word_vectors(name: str, words: Sequence[str], width: int) -> Tensor | None:
 
 def _from_word_pieces(source: str, words: Sequence[str]) -> dict[str, Tensor]:
     """The mean of the input embeddings of each word's pieces."""
-    from transformers import AutoTokenizer
-
     with fetching(source):
-        tokenizer = AutoTokenizer.from_pretrained(source)
+        tokenizer = load_tokenizer(source)
         table = load_transformers_model(source).get_input_embeddings().weight.detach()
     # With the space before it, byte-level tokenizers give a word the pieces that it has inside a sentence.
     pieces = tokenizer([f" {word}" for word in words], add_special_tokens=False)["input_ids"]
