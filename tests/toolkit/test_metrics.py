@@ -43,6 +43,8 @@ EXPECTED = [
         (unicodedata.normalize("NFD", "Café NAÏVE"), "café naïve"),
         ("قِطٌّ أَسْوَدُ، على الطاولة؟", "قِطٌّ أَسْوَدُ على الطاولة"),
         ("एक बिल्ली मेज़ पर है।", "एक बिल्ली मेज़ पर है"),
+        ("猫が2匹、TVの前。", "猫 が 2 匹 tv の 前"),
+        ("แมวสีดำ", "แม ว สี ดำ"),
     ],
 )
 def test_tokens(caption, words):
@@ -53,6 +55,18 @@ def test_scores_are_those_of_pycocoevalcap():
     scores = score_captions(CANDIDATES, REFERENCES)
     assert [getattr(scores, metric) for metric in METRICS] == pytest.approx(EXPECTED, abs=1e-6)
     assert np.mean(scores.cider_per_photo) == pytest.approx(scores.cider)
+
+
+@pytest.mark.parametrize(
+    ("said", "written"),
+    [
+        (["一只猫在床上", "两个人骑车"], ["一只 猫 在 床 上。", "两个人骑车"]),
+        (["แมวนอนบนเตียง", "สุนัขวิ่งเร็ว"], ["แมวนอน บนเตียง", "สุนัขวิ่งเร็ว"]),
+        (["iki kedi ve köpek", "\u0131rmak ve bir dere"], ["İki kedi ve köpek", "Irmak ve bir dere"]),
+    ],
+)
+def test_the_right_caption_gets_full_marks_in_any_language(said, written):
+    assert score_captions(said, [[caption] for caption in written]).cider == pytest.approx(10)
 
 
 def test_intervals_are_seeded_and_narrow_with_more_photos():

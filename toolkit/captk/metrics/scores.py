@@ -10,6 +10,7 @@ from captk.metrics.bleu import bleu, bleu_counts
 from captk.metrics.bootstrap import Interval, interval_of, resampled_sums
 from captk.metrics.cider import CiderD
 from captk.metrics.rouge import rouge_l
+from captk.metrics.scripts import has_dotless_i
 from captk.metrics.tokenizer import tokenize
 
 # Each metric's field in `Scores`, and its name in a table.
@@ -42,6 +43,16 @@ class Scores:
     note: str | None = None
 
 
+def few_photos_note(photos: int) -> str | None:
+    """The warning that a CIDEr score of so many photos needs, if any."""
+    if photos >= _FEWEST_PHOTOS_FOR_CIDER:
+        return None
+    return (
+        f"CIDEr means little on {photos} photo{'s' * (photos != 1)}: it learns which phrases are common from the "
+        f"set itself. Use {_FEWEST_PHOTOS_FOR_CIDER} or more."
+    )
+
+
 def score_captions(candidates: Sequence[str], references: Sequence[Sequence[str]], seed: int = 0) -> Scores:
     """Score one raw caption for each photo against that photo's raw reference captions."""
     photos = len(candidates)
@@ -49,8 +60,9 @@ def score_captions(candidates: Sequence[str], references: Sequence[Sequence[str]
         raise ValueError(f"{photos} candidate captions do not pair with references for {len(references)} photos")
     if any(isinstance(captions, str) for captions in references):
         raise TypeError("each photo's references must be a list of captions, not one string")
-    ours = [tokenize(caption) for caption in candidates]
-    theirs = [[tokenize(caption) for caption in captions] for captions in references]
+    dotless_i = has_dotless_i(caption for captions in references for caption in captions)
+    ours = [tokenize(caption, dotless_i) for caption in candidates]
+    theirs = [[tokenize(caption, dotless_i) for caption in captions] for captions in references]
     scorer = CiderD(theirs)
     cider = tuple(scorer.score(index, caption) for index, caption in enumerate(ours))
     counts = np.array(list(map(bleu_counts, ours, theirs)), dtype=np.float64)
@@ -60,16 +72,10 @@ def score_captions(candidates: Sequence[str], references: Sequence[Sequence[str]
         summed_counts, summed_scores = np.split(sums, [counts.shape[1]], axis=-1)
         return np.concatenate([bleu(summed_counts), summed_scores / photos], axis=-1)
 
-    note = None
-    if photos < _FEWEST_PHOTOS_FOR_CIDER:
-        note = (
-            f"CIDEr means little on {photos} photo{'s' * (photos != 1)}: it learns which phrases are common from the "
-            f"set itself. Use {_FEWEST_PHOTOS_FOR_CIDER} or more."
-        )
     return Scores(
         **dict(zip(METRICS, metrics(per_photo.sum(axis=0)).tolist(), strict=True)),
         photos=photos,
         intervals=dict(zip(METRICS, map(interval_of, metrics(resampled_sums(per_photo, seed)).T), strict=True)),
         cider_per_photo=cider,
-        note=note,
+        note=few_photos_note(photos),
     )

@@ -1,7 +1,8 @@
 """Caption text to the words that are scored: Penn Treebank tokens in lower case, less punctuation.
 
 Published scores come from Stanford's tokenizer, so its habits are kept, even the odd ones: brackets and "!!" count as
-words. Punctuation of other scripts is dropped, which that tokenizer would count as words too.
+words. Punctuation of other scripts is dropped, which that tokenizer would count as words too. Scripts that do not
+space their words are scored by character.
 """
 
 import html
@@ -9,6 +10,9 @@ import sys
 import unicodedata
 
 import regex
+
+from captk.metrics.scripts import CHARACTER, has_dotless_i
+from captk_engines.words import fold_case
 
 _ABBREVIATIONS = (
     "mr mrs ms dr prof jr sr st ste mt ft ave blvd rd ct sq etc vs inc co corp ltd bros dept univ gen gov sen sgt capt "
@@ -39,11 +43,18 @@ _SPELLINGS = str.maketrans(
 _BRACKETS = {"(": "-lrb-", ")": "-rrb-", "[": "-lsb-", "]": "-rsb-", "{": "-lcb-", "}": "-rcb-"}
 
 
-def tokenize(caption: str) -> list[str]:
-    """The caption's words. Letters of any script keep their marks, however Unicode composes them."""
-    text = caption if caption.isascii() else unicodedata.normalize("NFC", caption).translate(_SPELLINGS)
+def tokenize(caption: str, dotless_i: bool | None = None) -> list[str]:
+    """The caption's words. Letters of any script keep their marks, however Unicode composes them.
+
+    `dotless_i` is what `has_dotless_i` says of the whole set. Without it, this caption alone is judged.
+    """
+    dotless_i = has_dotless_i([caption]) if dotless_i is None else dotless_i
+    text = caption
+    if not text.isascii():
+        text = CHARACTER.sub(r" \g<0> ", unicodedata.normalize("NFC", text).translate(_SPELLINGS))
     text = (
         regex.sub(r"&(?:amp|quot|apos|lt|gt);", lambda entity: html.unescape(entity[0]), text) if "&" in text else text
     )
+    tokens = fold_case(" ".join(_TOKEN.findall(text)), dotless_i).split()
     # Interned, so that a corpus holds each word once.
-    return [sys.intern(_BRACKETS.get(token) or token.lower()) for token in _TOKEN.findall(text)]
+    return [sys.intern(_BRACKETS.get(token, token)) for token in tokens]

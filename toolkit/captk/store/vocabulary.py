@@ -1,12 +1,15 @@
 """Whole words, and what the training captions show about where each may stand."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 
 import msgspec
 import regex
+
+from captk.metrics.scripts import CHARACTER, has_dotless_i
+from captk_engines.words import UNSPACED, fold_case, join_words
 
 BOUNDARY = 0  # Starts a caption, ends it, and pads it.
 UNKNOWN = 1
@@ -18,8 +21,16 @@ _COVERAGE = 0.97
 _LENGTH_RANGE = (20, 96)
 
 
-def split_words(caption: str) -> list[str]:
-    return _WORD.findall(unicodedata.normalize("NFC", caption).lower().replace("\u2019", "'"))
+def split_words(caption: str, dotless_i: bool | None = None) -> list[str]:
+    """A caption as a vocabulary's entries: words, or characters in scripts that do not space their words.
+
+    `dotless_i` is what `has_dotless_i` says of the whole set. Without it, this caption alone is judged.
+    """
+    text = fold_case(caption, has_dotless_i([caption]) if dotless_i is None else dotless_i)
+    if text.isascii():
+        return _WORD.findall(text)
+    words = _WORD.findall(CHARACTER.sub(r" \g<0> ", text))
+    return [UNSPACED + word if CHARACTER.match(word) else word for word in words]
 
 
 class Vocabulary(msgspec.Struct, frozen=True, dict=True):
@@ -27,6 +38,7 @@ class Vocabulary(msgspec.Struct, frozen=True, dict=True):
     dangling: tuple[int, ...]  # Words that people do not end a caption on: "a", "with", "large".
     repeatable: tuple[int, ...]  # Words that people do say twice in a caption: "a", "on", "tennis".
     max_length: int
+    doubling: tuple[int, ...] = ()  # Repeatable words that people say twice running: "bye bye".
 
     @classmethod
     def from_captions(cls, captions: Sequence[Sequence[str]], min_count: int) -> "Vocabulary":
@@ -37,15 +49,22 @@ class Vocabulary(msgspec.Struct, frozen=True, dict=True):
         kept = sorted((word for word, n in counts.items() if n >= min_count), key=lambda word: (-counts[word], word))
         ends = Counter(caption[-1] for caption in captions)
         repeats = Counter(word for caption in captions for word, n in Counter(caption).items() if n > 1)
+        doubles = Counter(word for caption in captions for word, after in pairwise(caption) if word == after)
         numbered = list(enumerate(kept, len(CONTROL_TOKENS)))
+
+        def usual(times: int, word: str) -> bool:
+            return times >= max(2, 0.02 * counts[word])
+
+        doubling = {i for i, word in numbered if usual(doubles[word], word) or 2 * doubles[word] == counts[word]}
         # TensorRT refuses a scatter with more indices than targets, and the step scatters a history into the words.
         padding = (f"<pad{i}>" for i in range(len(CONTROL_TOKENS) + len(kept), _LENGTH_RANGE[1] + 1))
         usual_length = sorted(map(len, captions))[int(0.99 * len(captions))]
         return cls(
             words=(*CONTROL_TOKENS, *kept, *padding),
             dangling=tuple(i for i, word in numbered if counts[word] >= 10 and ends[word] < 0.015 * counts[word]),
-            repeatable=tuple(i for i, word in numbered if repeats[word] >= max(2, 0.02 * counts[word])),
+            repeatable=tuple(i for i, word in numbered if usual(repeats[word], word) or i in doubling),
             max_length=min(max(usual_length, _LENGTH_RANGE[0]), _LENGTH_RANGE[1]),
+            doubling=tuple(sorted(doubling)),
         )
 
     @property
@@ -64,3 +83,6 @@ class Vocabulary(msgspec.Struct, frozen=True, dict=True):
 
     def decode(self, ids: Sequence[int]) -> list[str]:
         return [self.words[index] for index in ids if index != BOUNDARY]
+
+    def text(self, ids: Sequence[int]) -> str:
+        return join_words(self.decode(ids))
