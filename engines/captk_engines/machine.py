@@ -1,17 +1,46 @@
-"""What this machine's CPU is."""
+"""What this machine's CPU is, and how much of it this process may use."""
 
 import hashlib
+import math
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
 
 def cpu_threads() -> int:
-    """The threads that a CPU runtime may use, or 0 to leave it to the runtime. `OMP_NUM_THREADS` sets it."""
+    """The threads that a CPU runtime may use, or 0 where it has the whole machine. `OMP_NUM_THREADS` sets it."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    return int(asked) if asked.isdecimal() else 0
+    if asked.isdecimal() and int(asked):
+        return int(asked)
+    usable = usable_cores()
+    return usable if usable < (os.cpu_count() or 1) else 0
+
+
+def usable_cores() -> int:
+    """The logical cores that `taskset` and a container's CPU quota leave to this process."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([allowed, *_quotas()])
+
+
+def _quotas() -> Iterator[int]:
+    """In cores, of this process's control group and of each above it."""
+    lines = _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else []
+    for _, controllers, name in (line.split(":", 2) for line in lines):
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        group = Path(name.lstrip("/"))
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)  # Version 1, or 2.
+        for folder in (_GROUPS / controllers / level for level in (group, *group.parents)):
+            with suppress(OSError, ValueError):  # A container sees only some levels, and "max" is no limit.
+                quota, period = map(int, " ".join((folder / file).read_text() for file in files).split())
+                if quota > 0:
+                    yield math.ceil(quota / period)
 
 
 def instruction_cap() -> str:

@@ -1,5 +1,6 @@
 """The user's cache folder, and writing files and folders whole or not at all."""
 
+import errno
 import hashlib
 import os
 import shutil
@@ -16,6 +17,7 @@ from captk_engines.errors import CaptkError
 from captk_engines.progress import log
 
 T = TypeVar("T")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def cache_dir(*parts: str) -> Path:
@@ -46,6 +48,43 @@ class CacheEntry:
             write_whole(self.path, content)
 
 
+class SealedEntry(CacheEntry):
+    """Code for a runtime, which would run a damaged copy without noticing. Its hash is kept beside it."""
+
+    def exists(self) -> bool:
+        try:
+            return has_content(self.path, self._seal.read_bytes().hex())
+        except OSError:
+            return False
+
+    def keep(self, content: bytes | memoryview = b"") -> None:
+        with suppress(OSError):
+            digest = hashlib.sha256(content)
+            write_whole(self.path, content)
+            write_whole(self._seal, digest.digest())
+            _stamp(self.path, digest.hexdigest()).keep()
+
+    @property
+    def _seal(self) -> Path:
+        return self.path.with_suffix(".sha256")
+
+
+def has_content(path: Path, sha256: str) -> bool:
+    """Whether a file has this hash. It is read again only once it has changed."""
+    stamp = _stamp(path, sha256)
+    if not stamp.exists():
+        if sha256_of(path) != sha256:
+            return False
+        stamp.keep()
+    return True
+
+
+def _stamp(path: Path, sha256: str) -> CacheEntry:
+    stat = path.stat()
+    identity = (sha256, stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    return CacheEntry("checked", repr(identity).encode())
+
+
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
@@ -55,7 +94,7 @@ def sha256_of(path: Path) -> str:
 def staged(target: Path) -> Iterator[Path]:
     """Yield an unused path beside `target`. The file or folder made there becomes `target` if the block succeeds."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    draft = target.with_name(f"{_draft_prefix(target)}{uuid.uuid4().hex[:8]}.partial")
     try:
         yield draft
         if draft.is_dir() and target.is_dir():  # A rename cannot replace a folder that holds files.
@@ -64,14 +103,24 @@ def staged(target: Path) -> Iterator[Path]:
             remove(old)
         else:
             draft.replace(target)
+    except OSError as error:
+        if error.errno in _NO_ROOM:  # A failed write names no file, or else the draft.
+            raise OSError(error.errno, error.strerror, str(target)) from error
+        raise
     finally:
         remove(draft)
+
+
+def _draft_prefix(target: Path) -> str:
+    """Short enough for a file system to take, however long the target's own name is."""
+    name = os.fsencode(target.name)
+    return f".{target.name}." if len(name) <= 200 else f".{hashlib.sha256(name).hexdigest()[:32]}."
 
 
 def remove_drafts(target: Path) -> None:
     """Delete what killed writers of `target` left. The caller holds a lock that keeps live writers out."""
     for path in target.parent.iterdir():
-        if path.name.startswith(f".{target.name}.") and path.suffix in (".partial", ".old"):
+        if path.name.startswith(_draft_prefix(target)) and path.suffix in (".partial", ".old"):
             remove(path)
 
 
