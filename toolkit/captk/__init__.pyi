@@ -12,6 +12,7 @@ from ._engine_types import Check as Check
 from ._engine_types import Photo as Photo
 from ._engine_types import PhotoError as PhotoError
 from ._engine_types import UsageError as UsageError
+from .bulk.captioning import Captioning as Captioning
 from .bulk.job import caption_files as caption_files
 from .bulk.rows import Row as Row
 from .captioner import Captioner as Captioner

@@ -2,22 +2,24 @@
 
 import os
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Unpack
 
+from captk.bulk.captioning import Captioning
+from captk.bulk.outcomes import Outcomes, on_this_machine
 from captk.bulk.rows import Row
-from captk.bulk.sidecars import Sidecars
-from captk.captioner import Captioner, search_options
+from captk.captioner import SearchKeywords, search_options
+from captk.deploy.export import find_bundle
 from captk.photos.finding import STDIN, Identities, NoPhotos, find_photos
 from captk.pytorch_backends.routes import ROUTES
 from captk.store.checkpoint import Checkpoint
 from captk.store.locate import Model, find_folder, is_bundle
 from captk_engines.bundle import Bundle
 from captk_engines.decode import Caption
-from captk_engines.errors import CaptkError, UsageError
+from captk_engines.errors import UsageError
 from captk_engines.images import PhotoError, check_file, printable
 from captk_engines.progress import log, progress
 from captk_engines.search_options import SearchOptions
@@ -25,14 +27,11 @@ from captk_engines.selection import AUTO, matching
 
 if TYPE_CHECKING:
     from captk.bulk.results_file import ResultsFile
-
-Outcomes: TypeAlias = Generator[Caption | PhotoError, None, None]
-
-_MOST_STDIN_BYTES = 1 << 30
+    from captk.bulk.sidecars import Sidecars
 
 
 def caption_files(
-    paths: str | Path | Iterable[str | Path],
+    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     model: Model = None,
     *,
     backend: str = AUTO,
@@ -40,75 +39,132 @@ def caption_files(
     out: str | Path | None = None,
     sidecar: str | None = None,
     overwrite: bool = False,
+    mix: bool = False,
+    min_confidence: float | None = None,
     ray: str | None = None,
     workers: int | None = None,
     show_progress: bool = True,
-    **options: Any,
-) -> Generator[Row, None, None]:
-    """Caption files and folders, and yield each photo's row once it is saved. Nothing happens until it is iterated.
+    beam: int = 3,
+    **options: Unpack[SearchKeywords],
+) -> Captioning:
+    """Caption files and folders. Call `.run()` on the result, or iterate it for each photo's row as it is made.
 
-    Photos that already have their row in `out` and their sidecar are passed over. `options` are those of
-    `Captioner.caption`; the other arguments are those of `captk caption`.
+    Photos whose row in `out` and whose sidecar are up to date are passed over. `beam` and `options` are those of
+    `Captioner.caption`; the other arguments are those of `captk caption`. Wrong ones raise at once.
     """
     names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    search = search_options(**options)
-    if STDIN in names and (out or sidecar or ray or names.count(STDIN) > 1):
+    search = search_options(beam, **options)
+    saves = out is not None or sidecar is not None
+    if STDIN in names and (saves or ray or names.count(STDIN) > 1):
         raise UsageError("stdin holds one photo with no path; name it once, without --out, --sidecar or --ray")
-    if overwrite and sidecar is None:
-        raise UsageError("--overwrite replaces sidecars; add --sidecar .txt, or delete the --out file to start again")
+    if overwrite and not saves:
+        raise UsageError("--overwrite replaces rows and sidecars; add --out or --sidecar")
+    if mix and out is None:
+        raise UsageError("--mix lets a file hold rows of several models or options; add --out")
     if workers is not None and (ray is None or workers < 1):
         raise UsageError("--workers takes a number from 1 up, and needs --ray")
     matching(ROUTES, backend, precision)
-    sidecars = None if sidecar is None else Sidecars(sidecar, overwrite)
-    results = None
-    if out is not None:
-        from captk.bulk.results_file import ResultsFile
+    _check_search(search, model)
+    if min_confidence is not None:
+        _check_min_confidence(min_confidence, model)
+    job = _Job(model, backend, precision, search, min_confidence, ray, workers, show_progress)
+    if not saves:
+        return Captioning(job.rows(names), saves)
 
-        results = ResultsFile(Path(out), search.n_best)
+    from captk.bulk.redoing import Rules
+    from captk.bulk.results_file import ResultsFile
+    from captk.bulk.sidecars import Sidecars
 
-    photos = []
-    for found in find_photos(names):
-        if isinstance(found, NoPhotos):
-            yield Row(found.path, error=found.error)
-        else:
-            photos.append(found)
-    if not photos:
-        return
+    rules = Rules(_settings(model, search, min_confidence), overwrite, mix)
+    job.sidecars = None if sidecar is None else Sidecars(sidecar, rules)
+    job.results = None if out is None else ResultsFile(Path(out), search.n_best, rules)
+    return Captioning(job.rows(names), saves)
 
-    with ExitStack() as stack:
-        if results:
-            stack.enter_context(results.claimed())
-        if results or sidecars:
-            photos = _left_to_do(photos, results, sidecars)
-        outcomes: Outcomes
-        if all(photo != STDIN and check_file(photo) for photo in photos):  # No model need be loaded, or exported.
-            outcomes = (error for photo in photos if (error := check_file(photo)))
-        else:
-            _check_search(search, model)
-            if ray is None:
-                outcomes = stack.enter_context(_on_this_machine(photos, model, backend, precision, search))
+
+@dataclass
+class _Job:
+    model: Model
+    backend: str
+    precision: str
+    search: SearchOptions
+    min_confidence: float | None
+    ray: str | None
+    workers: int | None
+    show_progress: bool
+    results: "ResultsFile | None" = None
+    sidecars: "Sidecars | None" = None
+
+    def rows(self, names: Sequence[str]) -> Generator[Row, None, None]:
+        photos = []
+        for found in find_photos(names):
+            if isinstance(found, NoPhotos):
+                yield Row(found.path, error=found.error)
             else:
-                from captk.bulk.cluster import on_cluster
+                photos.append(found)
+        if not photos:
+            return
+        with ExitStack() as stack:
+            if self.results:
+                stack.enter_context(self.results.claimed(photos))
+            if output := self.results or self.sidecars:
+                photos = self._left_to_do(photos)
+                output.rules.warn()
+            outcomes = stack.enter_context(closing(self._outcomes(photos, stack)))
+            if self.results:
+                stack.enter_context(self.results.writing())
+            yield from self._saved(photos, outcomes)
 
-                outcomes = stack.enter_context(on_cluster(photos, model, backend, precision, search, ray, workers))
-        save = stack.enter_context(results.appending(photos)) if results else None
-        yield from _rows(photos, stack.enter_context(closing(outcomes)), sidecars, save, show_progress)
+    def _left_to_do(self, photos: list[str]) -> list[str]:
+        results, sidecars, identity = self.results, self.sidecars, Identities()
+        seen, left = set(), []
+        for photo in photos:
+            if (key := identity(photo)) in seen:
+                continue
+            seen.add(key)
+            if (
+                results
+                and sidecars
+                and (path := sidecars.path(photo))
+                and identity(path) == identity(str(results.path))
+            ):
+                raise UsageError(f"--out {results.name} is also the sidecar of {printable(photo)}; name another file")
+            if [output for output in (results, sidecars) if output and output.wants(photo)]:
+                left.append(photo)
+        if done := len(seen) - len(left):
+            log.info(f"{done} of {len(seen)} photos are done already")
+        return left
 
+    def _outcomes(self, photos: Sequence[str], stack: ExitStack) -> Outcomes:
+        if all(photo != STDIN and check_file(photo) for photo in photos):  # No model need be loaded, or exported.
+            return ((error, None) for photo in photos if (error := check_file(photo)))
+        work = photos, self.model, self.backend, self.precision, self.search, bool(self.results or self.sidecars)
+        if self.ray is None:
+            return stack.enter_context(on_this_machine(*work))
+        from captk.bulk.cluster import on_cluster
 
-def _left_to_do(photos: list[str], results: "ResultsFile | None", sidecars: Sidecars | None) -> list[str]:
-    identity, seen, left = Identities(), set(), []
-    for photo in photos:
-        if (key := identity(photo)) in seen:
-            continue
-        seen.add(key)
-        if results and sidecars and identity(sidecars.path(photo)) == identity(str(results.path)):
-            raise UsageError(f"--out {results.name} is also the sidecar of {printable(photo)}; name another file")
-        if (results and not results.has(photo)) or (sidecars and sidecars.wanted(photo)):
-            left.append(photo)
-    if done := len(seen) - len(left):
-        way_out = f"delete {results.name}" if results else "pass --overwrite"
-        log.info(f"{done} of {len(seen)} photos already have captions, which are kept; {way_out} to redo them")
-    return left
+        return stack.enter_context(on_cluster(*work, self.ray, self.workers))
+
+    def _saved(self, photos: Sequence[str], outcomes: Outcomes) -> Iterator[Row]:
+        with ExitStack() as stack:
+            shown = self.show_progress and len(photos) > 1
+            bar = stack.enter_context(progress(None, "Captioning", len(photos))) if shown else None
+            for photo, (outcome, stamp) in zip(photos, outcomes, strict=True):
+                row = self._row(photo, outcome)
+                # The sidecar comes first: a photo whose sidecar fails is recorded as failed, and so is tried again.
+                row = self.sidecars.write(row, stamp) if self.sidecars else row
+                if self.results:
+                    self.results.add(row, stamp)
+                if bar is not None:
+                    bar.update()
+                    if row.error and sys.stderr.isatty():
+                        bar.clear()  # The caller is about to print there.
+                yield row
+
+    def _row(self, photo: str, outcome: Caption | PhotoError) -> Row:
+        if not isinstance(outcome, Caption):
+            return Row(photo, error=str(outcome))
+        doubtful = outcome.confidence is not None and outcome.confidence < (self.min_confidence or 0)
+        return Row(photo, replace(outcome, text="", alternatives=()) if doubtful else outcome)
 
 
 def _check_search(search: SearchOptions, model: Model) -> None:
@@ -120,46 +176,31 @@ def _check_search(search: SearchOptions, model: Model) -> None:
         search.limits(holder.max_length)
 
 
-@contextmanager
-def _on_this_machine(
-    photos: Sequence[str], model: Model, backend: str, precision: str, search: SearchOptions
-) -> Iterator[Outcomes]:
-    piped = _read_stdin() if STDIN in photos else b""
-    with Captioner.load(model, backend, precision) as captioner:
-        log.debug("%s", captioner.describe())
-        yield captioner.caption_many((piped if photo == STDIN else photo for photo in photos), **asdict(search))
+def _check_min_confidence(least: float, model: Model) -> None:
+    if not 0 <= least <= 1:
+        raise UsageError(f"--min-confidence takes a number from 0 to 1, such as 0.5, not {least:g}")
+    if not find_bundle(model).manifest.has_confidence:
+        raise UsageError(f"model {model or 'default'} gives no confidence; leave out --min-confidence")
 
 
-def _read_stdin() -> bytes:
-    if sys.stdin is None or sys.stdin.isatty():
-        raise UsageError("- reads a photo from stdin, but nothing is piped in; try captk caption - < photo.jpg")
-    content = sys.stdin.buffer.read(_MOST_STDIN_BYTES + 1)
-    if len(content) > _MOST_STDIN_BYTES:
-        raise CaptkError("stdin holds more than 1 GiB; name the photo's file instead")
-    return content
+def _settings(model: Model, search: SearchOptions, min_confidence: float | None) -> str:
+    """What decides a caption. A model goes by its weights, so a checkpoint and its bundles are one, wherever they are.
 
-
-def _rows(
-    photos: Sequence[str],
-    outcomes: Outcomes,
-    sidecars: Sidecars | None,
-    save: Callable[[Row], None] | None,
-    show_progress: bool,
-) -> Iterator[Row]:
-    with ExitStack() as stack:
-        bar = (
-            stack.enter_context(progress(None, "Captioning", len(photos)))
-            if show_progress and len(photos) > 1
-            else None
-        )
-        for photo, outcome in zip(photos, outcomes, strict=True):
-            row = Row(photo, outcome) if isinstance(outcome, Caption) else Row(photo, error=str(outcome))
-            # The sidecar comes first: a photo whose sidecar fails is recorded as failed, and so is tried again.
-            row = sidecars.write(row) if sidecars else row
-            if save:
-                save(row)
-            if bar is not None:
-                bar.update()
-                if row.error and sys.stderr.isatty():
-                    bar.clear()  # The caller is about to print there.
-            yield row
+    The back end and precision are left out: `auto` takes others on another machine, and they agree with FP32.
+    """
+    folder = find_folder(model)
+    if is_bundle(folder):
+        bundle = Bundle.open(folder)
+        weights = bundle.manifest.weights_sha256 or bundle.digest(bundle.manifest.fp32.step)
+    else:
+        weights = Checkpoint.open(folder).record.weights_sha256
+    banned = ",".join(sorted({word.strip().lower() for word in search.banned} - {""}))
+    options = {
+        "beam": search.beam,
+        "n-best": search.n_best > 1 and search.n_best,
+        "min-length": search.min_length > 1 and search.min_length,
+        "max-length": search.max_length,
+        "ban": printable(banned),
+        "min-confidence": min_confidence and float(min_confidence),
+    }
+    return " ".join([f"model {weights[:12]}", *(f"--{name} {value}" for name, value in options.items() if value)])

@@ -1,4 +1,7 @@
-"""Rows as lines of JSON Lines or CSV. A row is always one line, so a killed run can damage only the last."""
+"""Rows as lines of JSON Lines or CSV. captk writes a row as one line, so a killed run can damage only the last.
+
+A file is continued as it is found: what people added stays, and new rows take its columns and separators.
+"""
 
 # Paths stay strings, spelt as they were given.
 # ruff: noqa: PTH117, PTH118
@@ -8,80 +11,181 @@ import io
 import json
 import os
 import re
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any, NamedTuple, Protocol
 
-from captk.bulk.rows import Row
+from captk.bulk.rows import Row, json_text
 from captk_engines.images import printable
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_MOST_LINES_ABOVE_HEADER = 20
 
 
-class Written(NamedTuple):
-    path: str
-    failed: bool
+class Line(NamedTuple):
+    raw: str  # With its line end.
+    path: str = ""  # Empty for what is no photo's row: a header, a title or a note.
+    text: str = ""
+    score: float | None = None
+    fields: Any = None  # For its layout to read.
+
+
+class Foreign(Exception):
+    """Why a file cannot be continued."""
 
 
 class Layout(Protocol):
-    header: str  # Empty if there is none.
-    opening: str  # How every row begins.
+    needs_bom: bool  # Whether its readers take it for another encoding without one.
 
-    def line(self, row: Row) -> str: ...
+    def read(self, text: str, known: bool) -> Iterator[Line]:
+        """The lines to keep: not blank ones, nor a half-written last one. `known` says that captk began the file."""
 
-    def parse(self, line: str) -> Written | None:
-        """None for a whole row that captk did not write. Raises ValueError for what is no whole row at all."""
+    def line(self, row: Row, old: Line | None = None) -> str:
+        """The row in the form of the file last read, with whatever was added to the line that it replaces."""
+
+    def moved(self, old: Line, path: str) -> str: ...
 
 
 class JsonLines:
-    header = ""
-    opening = '{"path": "'
-    _KEYS = ({"path", "error"}, {"path", "caption", "score"}, {"path", "caption", "score", "alternatives"})
+    needs_bom = False
+    _OPENING = '{"path": "'
+    _KEYS = ("path", "caption", "score", "confidence", "alternatives", "error")
 
-    def line(self, row: Row) -> str:
-        return row.as_json()
+    def read(self, text: str, known: bool) -> Iterator[Line]:
+        for number, raw in enumerate(io.StringIO(text, newline=None), 1):
+            if not raw.strip():
+                continue
+            try:
+                fields = json.loads(raw)
+            except (ValueError, RecursionError):
+                if not raw.endswith("\n") and self._OPENING.startswith(raw[: len(self._OPENING)]):
+                    break
+                raise Foreign(f"its line {number} is not JSON; mend that line") from None
+            if not isinstance(fields, dict) or not isinstance(fields.get("path"), str):
+                raise Foreign(f"its line {number} is not an object with a path; mend that line")
+            known = known or "score" in fields or "error" in fields
+            caption = str(fields.get("caption") or "")
+            yield Line(raw.rstrip("\n") + "\n", fields["path"], caption, _number(str(fields.get("score"))), fields)
+        else:
+            if text.strip() and not known:
+                raise Foreign("its rows have no scores, so captk did not write it; move it away")
 
-    def parse(self, line: str) -> Written | None:
-        fields = json.loads(line)
-        ours = isinstance(fields, dict) and set(fields) in self._KEYS and isinstance(fields["path"], str)
-        return Written(fields["path"], "error" in fields) if ours else None
+    def line(self, row: Row, old: Line | None = None) -> str:
+        added = {key: value for key, value in old.fields.items() if key not in self._KEYS} if old else {}
+        return json_text(row.as_dict() | added) + "\n"
+
+    def moved(self, old: Line, path: str) -> str:
+        return json_text(old.fields | {"path": path}) + "\n"
 
 
 class Csv:
-    opening = '"'
+    needs_bom = True  # Excel.
 
     def __init__(self, n_best: int, folder: str) -> None:
         self._folder = folder
-        others = [f"alternative_{rank}{part}" for rank in range(1, n_best) for part in ("", "_score")]
-        # The error comes last, so that a row cut anywhere before it is short of a cell.
-        self._columns = ["path", "caption", "score", *others, "error"]
-        self.header = ",".join(self._columns)
+        self._ranks = [("caption", "score")]
+        self._ranks += [(f"alternative_{rank}", f"alternative_{rank}_score") for rank in range(1, n_best)]
+        self._own = ["path", *(name for pair in self._ranks for name in pair), "error", "confidence"]
+        self._columns, self._separator, self._point, self._end = self._own, ",", ".", "\n"
 
-    def line(self, row: Row) -> str:
-        path = printable(row.path)
-        # ./ keeps a path a path, where a spreadsheet would take it for a formula, a number or a date.
-        plain = os.path.isabs(path) or (path[0].isalnum() and re.search(r"\.[a-z]{3}", path, re.IGNORECASE))
-        cells: list[str | float] = [path if plain else f"./{path}"]
-        for caption in (row.caption, *row.caption.alternatives) if row.caption else ():
-            cells += [as_text(caption.text), round(caption.score, 4)]
-        cells += [""] * (len(self._columns) - 1 - len(cells)) + [as_text(row.error or "")]
-        # All text is quoted, or a spreadsheet that splits at semicolons could find a formula inside a cell.
-        line = io.StringIO()
-        csv.writer(line, quoting=csv.QUOTE_NONNUMERIC, lineterminator="").writerow(cells)
-        return line.getvalue()
+    def read(self, text: str, known: bool) -> Iterator[Line]:
+        self._columns, self._separator, self._point, self._end = self._own, ",", ".", "\n"
+        header = ",".join(self._own)
+        if header.startswith(text.strip()) and "\n" not in text.lstrip():  # Nothing yet, or only a part of the header.
+            yield Line(header + "\n")
+            return
+        lines = io.StringIO(text, newline="").readlines()
+        start = self._read_header(lines, known)
+        yield from (Line(self._ended(raw)) for raw in lines[:start])
+        reader, offset = csv.reader(lines[start:], delimiter=self._separator, strict=True), start
+        while start < len(lines):
+            try:
+                cells = next(reader)
+            except csv.Error:
+                cells = None
+            first, end = start, offset + reader.line_num
+            raw, start = "".join(lines[first:end]), end
+            if first == len(lines) - 1 and self._is_cut(raw, cells):
+                return
+            if cells is None:
+                raise Foreign(f"the quotes in its line {first + 1} do not pair up; mend that line")
+            if any(map(str.strip, cells)):
+                yield self._row(self._ended(raw), cells)
 
-    def parse(self, line: str) -> Written | None:
-        try:
-            cells = next(csv.reader([line], strict=True))
-        except csv.Error as error:
-            raise ValueError(line) from error
-        if len(cells) < len(self._columns):
-            raise ValueError(line)
-        if len(cells) > len(self._columns):
-            return None
-        path = cells[0]
+    def line(self, row: Row, old: Line | None = None) -> str:
+        values = dict.fromkeys(self._own, "") | {"path": _path_cell(row.path), "error": as_text(row.error or "")}
+        if best := row.caption:
+            for (text, score), caption in zip(self._ranks, (best, *best.alternatives), strict=False):
+                values |= {text: as_text(caption.text), score: str(round(caption.score, 4)).replace(".", self._point)}
+            if best.confidence is not None:
+                values["confidence"] = f"{best.confidence:.4f}".replace(".", self._point)
+        return self._joined(values, old.fields if old else [])
+
+    def moved(self, old: Line, path: str) -> str:
+        return self._joined({"path": _path_cell(path)}, old.fields)
+
+    def _read_header(self, lines: list[str], known: bool) -> int:
+        """Learn the columns and separators, and return the index of the first row."""
+        for index, raw in enumerate(lines[:_MOST_LINES_ABOVE_HEADER]):
+            for separator in ",;\t|":
+                cells = next(csv.reader([raw[:10_000]], delimiter=separator, skipinitialspace=True), [])
+                names = [re.sub(r"[\s-]", "_", cell.strip().lower()) for cell in cells]
+                if not {"path", "caption"} <= {*names}:
+                    continue
+                if not known and not {"score", "error"} & {*names}:
+                    raise Foreign("it has no score column, so captk did not write it; move it away")
+                if repeated := [name for name in self._own if names.count(name) > 1]:
+                    raise Foreign(f"it has two columns called {repeated[0]}; rename one")
+                n_best = 1 + sum(bool(re.fullmatch(r"alternative_\d+", name)) for name in names)
+                if n_best != len(self._ranks):
+                    raise Foreign(f"its columns are those of --n-best {n_best}; pass that")
+                self._columns, self._separator, self._end = names, separator, raw[len(raw.rstrip("\r\n")) :] or "\n"
+                return index + 1
+        raise Foreign("it has no header with the columns path and caption; put that back")
+
+    def _is_cut(self, raw: str, cells: list[str] | None) -> bool:
+        """Whether a last line is the beginning of a row as captk writes them. An editor may leave a whole one open."""
+        if raw.endswith(("\n", "\r")) or not raw.startswith('"'):
+            return False
+        if cells is None or len(cells) < len(self._columns):
+            return True
+        return self._columns[-1] == "confidence" and not raw.endswith('"') and len(cells[-1]) < len("0.1234")
+
+    def _row(self, raw: str, cells: list[str]) -> Line:
+        values = dict(zip(self._columns, cells, strict=False))
+        path, caption, score = (values.get(name, "") for name in ("path", "caption", "score"))
         if "\\u" in path and not os.path.lexists(os.path.join(self._folder, path)):
             path = re.sub(r"\\u([0-9a-f]{4})", lambda escape: chr(int(escape[1], 16)), path)
-        return Written(path, not cells[1])
+        if re.fullmatch(r"-?\d+,\d+", score):
+            self._point = ","
+        if as_text(caption[1:]) == caption:
+            caption = caption[1:]
+        return Line(raw, path.strip(" "), caption, _number(score.replace(",", ".")), cells)
+
+    def _ended(self, raw: str) -> str:
+        return raw if raw.endswith(("\n", "\r")) else raw + self._end
+
+    def _joined(self, values: dict[str, str], old: list[str]) -> str:
+        cells = old + [""] * (len(self._columns) - len(old))
+        cells[: len(self._columns)] = [values.get(name, cell) for name, cell in zip(self._columns, cells, strict=False)]
+        # All text is quoted, or a spreadsheet that splits at semicolons could find a formula inside a cell.
+        line = io.StringIO()
+        writer = csv.writer(line, delimiter=self._separator, quoting=csv.QUOTE_NONNUMERIC, lineterminator=self._end)
+        writer.writerow(Decimal(c) if _NUMBER.fullmatch(c) and str(Decimal(c)) == c else c for c in cells)
+        return line.getvalue()
 
 
 def as_text(cell: str) -> str:
     return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell
+
+
+def _path_cell(path: str) -> str:
+    """./ keeps a path a path, where a spreadsheet would take it for a formula, a number or a date."""
+    path = printable(path)
+    plain = os.path.isabs(path) or (path[0].isalnum() and re.search(r"\.[a-z]{3}", path, re.IGNORECASE))
+    return path if plain else f"./{path}"
+
+
+def _number(text: str) -> float | None:
+    return float(text) if _NUMBER.fullmatch(text) else None

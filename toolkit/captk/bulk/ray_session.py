@@ -10,9 +10,11 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from captk_engines.errors import CaptkError, UsageError, first_line
+from captk_engines.machine import usable_cores
 from captk_engines.progress import log
 
 LOCAL = "local"
+CHECKED_RAY = "2.61"  # `_kept_private` patches its private names. pyproject.toml asks for the same one.
 _OBJECT_STORE_BYTES = 256 << 20  # Only paths and captions pass through it. Ray would take a third of the memory.
 
 
@@ -25,13 +27,15 @@ def ray_session(address: str) -> Iterator[Any]:
         import ray
         import ray.data
     except ImportError as error:
-        raise CaptkError(f"--ray needs Ray Data ({first_line(error)}); pip install 'ray[data]'") from error
+        raise CaptkError(
+            f"--ray needs Ray Data ({first_line(error)}); pip install 'ray[data]=={CHECKED_RAY}.*'"
+        ) from error
     with ExitStack() as stack:
         if not ray.is_initialized():
             if not log.isEnabledFor(logging.DEBUG) and "RAY_BACKEND_LOG_LEVEL" not in os.environ:
                 # Ray's core logs an error about each actor pool that Ray Data starts, though nothing is wrong.
                 stack.enter_context(patch.dict(os.environ, RAY_BACKEND_LOG_LEVEL="fatal"))
-            options = stack.enter_context(_kept_private()) if address == LOCAL else {}
+            options = stack.enter_context(_kept_private(ray.__version__)) if address == LOCAL else {}
             stack.callback(ray.shutdown)
             try:
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
@@ -42,8 +46,13 @@ def ray_session(address: str) -> Iterator[Any]:
 
 
 @contextmanager
-def _kept_private() -> Iterator[dict[str, Any]]:
+def _kept_private(version: str) -> Iterator[dict[str, Any]]:
     """Settings for a Ray that listens on loopback alone and asks nothing of any other host."""
+    if not version.startswith(f"{CHECKED_RAY}."):
+        raise CaptkError(
+            f"--ray local can keep only Ray {CHECKED_RAY} from calling other hosts, and this is {version}; "
+            f"pip install 'ray[data]=={CHECKED_RAY}.*', or start Ray yourself and pass --ray auto"
+        )
     with (
         # Despite its name this holds on every system. Without it Ray turns 127.0.0.1 into the machine's outward
         # address, which it finds by routing to a public name server. Ray's own processes read the variable.
@@ -54,7 +63,12 @@ def _kept_private() -> Iterator[dict[str, Any]]:
         patch("ray._private.node.Node.start_api_server"),
     ):
         # Ray asks Google's metadata service about any device that it takes for a TPU.
-        yield {"include_dashboard": False, "resources": {"TPU": 0}, "object_store_memory": _OBJECT_STORE_BYTES}
+        yield {
+            "include_dashboard": False,
+            "resources": {"TPU": 0},
+            "object_store_memory": _OBJECT_STORE_BYTES,
+            "num_cpus": usable_cores(),  # Ray would count the cores that taskset has ruled out.
+        }
 
 
 def _require_listener(address: str) -> None:

@@ -3,27 +3,42 @@
 # Paths stay strings, spelt as they were given.
 # ruff: noqa: PTH117, PTH118
 
+import codecs
+import json
 import os
 import shutil
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from captk.bulk.layouts import Csv, JsonLines, Layout, Written
+import msgspec
+
+from captk.bulk.layouts import Csv, Foreign, JsonLines, Layout, Line
+from captk.bulk.moves import Gone, Moves
+from captk.bulk.redoing import Rules, Slot, first_of
 from captk.bulk.rows import Row
 from captk.photos.finding import Identities
+from captk.photos.ledger import Ledger, Origin, Stamp
 from captk_engines.errors import CaptkError, UsageError
 from captk_engines.images import printable
+from captk_engines.progress import log
 from captk_engines.storage import locked, remove_drafts, staged
 
-_LONGEST_LINE = 1 << 20
+_SETTLING_SECONDS = 0.2  # An editor saves in several steps.
+_LEAST_SECONDS_BETWEEN_REWRITES = 5.0
 
 
 class ResultsFile:
-    """A relative path in it starts from the file's own folder, so it means the same from any working directory."""
+    """A relative path in it starts from the file's own folder, so it means the same from any working directory.
 
-    def __init__(self, path: Path, n_best: int) -> None:
+    A new row is appended at once. Rows that replace others wait for the next rewrite, so a photo never has two. This
+    run's rows are remembered, and put back whenever another program saves an older copy over the file.
+    """
+
+    def __init__(self, path: Path, n_best: int, rules: Rules) -> None:
+        self.rules = rules
         self.name, self.path = printable(path), Path(os.path.realpath(path))
         self._folder, self._identity = str(self.path.parent), Identities()
         layouts: dict[str, Layout] = {".jsonl": JsonLines(), ".csv": Csv(n_best, self._folder)}
@@ -32,41 +47,203 @@ class ResultsFile:
         if self.path.exists() and not self.path.is_file():
             raise UsageError(f"--out {self.name} is a folder or a device; name a file")
         self._layout = layouts[path.suffix.lower()]
-        self._done: set[Hashable] = set()
-        self._untidy = False
+        self._slots: dict[Hashable, Slot] = {}  # What the file holds for each photo.
+        self._made: dict[Hashable, Row] = {}
+        self._waiting: set[Hashable] = set()  # Those of `_made` that are not in the file yet.
+        self._new_paths: dict[Hashable, str] = {}
+        self._as_left: tuple[int, ...] | None = None
+        self._has_bom = False
+        self._next_rewrite = 0.0
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Wait for any other run on this file, then learn what it holds."""
+    def claimed(self, photos: Sequence[str]) -> Iterator[None]:
+        """Wait for any other run on this file, then learn what it holds for `photos`."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with locked(self.path.with_name(f".{self.path.name}.lock")):
-            self._done.clear()
-            for line, written in self._read():
-                if written and not written.failed:
-                    self._done.add(self._key(written))
-                self._untidy |= not written or written.failed or not line.endswith("\n")
+            self._ledger = Ledger(self.path.with_name(f".{self.path.name}.captk"))
+            if not self.path.exists():
+                self._ledger.clear()
+            self._as_left, named, gone = self._state(), set(map(self._identity, photos)), []
+            for line in self._read(self._content()):
+                if line.path:
+                    key = self._key(line.path)
+                    self._slots[key] = slot = self._fuller(self._slots.get(key), line)
+                    if key not in named and not os.path.lexists(path := os.path.join(self._folder, line.path)):
+                        gone.append(Gone(path, slot.entry.stamp if slot.entry else None, line.text, line.score))
+            self._moves = Moves(gone)
+            self._is_unrecorded = bool(self._slots) and not len(self._ledger)
+            unknown = [photo for photo in photos if self._identity(photo) not in self._slots]
+            for photo, old in self._moves.by_content(unknown).items():
+                self._move(old, photo)
+            if not self.rules.mix:
+                self._require_one_kind(named)
             yield
 
-    def has(self, photo: str) -> bool:
-        return self._identity(photo) in self._done
+    def wants(self, photo: str) -> bool:
+        slot = self._slots.get(self._identity(photo))
+        return slot is None or self.rules.wants(photo, slot, self.path)
 
     @contextmanager
-    def appending(self, photos: Sequence[str]) -> Iterator[Callable[[Row], None]]:
-        """Drop a half-written line and the failed rows of `photos`, and yield a function that adds a row."""
-        if self._untidy:
-            self._rewrite_without_failures_of({self._identity(photo) for photo in photos})
-        with self.path.open("a", encoding="utf-8", newline="", buffering=1) as file:
+    def writing(self) -> Iterator[None]:
+        with self._naming_the_file():
+            remove_drafts(self.path)
+            self._rewrite()
+        try:
+            yield
+        finally:
+            if self._waiting or self._state() != self._as_left:
+                with self._naming_the_file():
+                    self._rewrite()
+        if gone := list(self._moves.left):
+            log.warning(f"{self.name} keeps the rows of photos that are no longer there ({first_of(gone)})")
 
-            def add(row: Row) -> None:
-                if not self.has(row.path):
-                    file.write(self._layout.line(replace(row, path=self._spelling(row.path))) + "\n")
+    def add(self, row: Row, stamp: Stamp | None) -> None:
+        if self._is_unrecorded and row.caption and not (self.rules.overwrite or self.rules.mix):
+            self._is_unrecorded = False
+            log.warning(f"adding to {self.name} with no record of which model and options made the rows that it has")
+        with self._naming_the_file():
+            if self._state() != self._as_left:
+                self._rewrite()
+            key = self._identity(row.path)
+            if key not in self._slots and row.caption and (old := self._moves.by_caption(row.path, row.caption)):
+                self._move(old, row.path)
+                self.rules.record(row, stamp, self._slots[key]._replace(text=""))
+                self._waiting.add(key)
+            slot = self._slots.get(key)
+            if slot is None or self.rules.allows(row, stamp, slot):
+                spelling = slot.name if slot else self._spelling(row.path)
+                self.rules.record(row, stamp, slot or self._slot(spelling, ""))
+                self._made[key] = replace(row, path=spelling)
+                self._waiting.add(key)
+                if slot is None:
+                    self._append(key)
+            if self._waiting and time.monotonic() >= self._next_rewrite:
+                self._rewrite()
 
-            if self._layout.header and not file.tell():
-                file.write(self._layout.header + "\n")
-            yield add
+    def _append(self, key: Hashable) -> None:
+        line = self._layout.line(self._made[key])
+        if self._lacks_bom_for(line):
+            self._rewrite()
+            return
+        with self.path.open("ab") as file:
+            size, before = file.tell(), self._as_left
+            size += file.write(line.encode())
+        after = self._state()
+        self._waiting.discard(key)
+        self._slots[key] = self._slot(self._made[key].path, self._made[key].text)
+        if before and after and (after[0], after[1], size) == (before[0], size, before[1] + len(line.encode())):
+            self._as_left = after  # Otherwise another program wrote at the same moment.
 
-    def _key(self, written: Written) -> Hashable:
-        return self._identity(os.path.join(self._folder, written.path))
+    def _rewrite(self) -> None:
+        """Merge this run's rows into the file as it is now, and again if it is saved meanwhile."""
+        started = time.monotonic()
+        state = self._state()
+        while True:
+            if state != self._as_left:
+                time.sleep(_SETTLING_SECONDS)
+                self._as_left, state = state, self._state()
+                continue
+            old = self._content()
+            new = "".join(self._merged(old)).encode("utf-8")
+            new = codecs.BOM_UTF8 * self._has_bom + new
+            if (new == old and state) or self._replace_with(new):
+                break
+            state = self._state()
+        self._waiting.clear()
+        # However long the file, rewriting it takes a small share of the time.
+        self._next_rewrite = time.monotonic() + max(_LEAST_SECONDS_BETWEEN_REWRITES, 20 * (time.monotonic() - started))
+
+    def _replace_with(self, content: bytes) -> bool:
+        with suppress(_SavedMeanwhile), staged(self.path) as draft:
+            with draft.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            if self._state() != self._as_left:
+                raise _SavedMeanwhile
+            if self._as_left:
+                self.path.open("ab").close()  # A rename would replace even a file that is read-only.
+                shutil.copymode(self.path, draft)
+            self._as_left = _state_of(draft)
+            return True
+        return False
+
+    def _merged(self, content: bytes) -> Iterator[str]:
+        self._slots = {}
+        for line in self._read(content):
+            if not line.path:
+                yield line.raw
+                continue
+            if path := self._new_paths.get(self._key(line.path)):
+                line = line._replace(raw=self._layout.moved(line, path), path=path)
+            key, origin = self._key(line.path), self._slot(line.path, line.text).origin
+            row = self._made.get(key)
+            if row and origin is not Origin.EDITED and (key in self._waiting or line.text != row.text):
+                line = line._replace(raw=self._line(row, line), text=row.text)
+            self._slots[key] = self._fuller(self._slots.get(key), line)
+            yield line.raw
+        for key, row in self._made.items():
+            if key not in self._slots:
+                self._slots[key] = self._slot(row.path, row.text)
+                yield self._line(row, None)
+
+    def _line(self, row: Row, old: Line | None) -> str:
+        line = self._layout.line(row, old)
+        self._has_bom |= self._lacks_bom_for(line)
+        return line
+
+    def _lacks_bom_for(self, line: str) -> bool:
+        """A file that is all ASCII gets none, since many programs would take it for part of the first column's name."""
+        return self._layout.needs_bom and not self._has_bom and not line.isascii()
+
+    def _content(self) -> bytes:
+        try:
+            return self.path.read_bytes()
+        except FileNotFoundError:
+            return b""
+
+    def _read(self, content: bytes) -> Iterator[Line]:
+        encoding = json.detect_encoding(content)
+        self._has_bom = encoding != "utf-8" and self._layout.needs_bom
+        try:
+            # A kill can cut the last character short, and a power cut can leave zeros at a file's end.
+            text = codecs.getincrementaldecoder(encoding)().decode(
+                content.rstrip(b"\0") if encoding.startswith("utf-8") else content
+            )
+            yield from self._layout.read(text.rstrip("\0"), known=len(self._ledger) > 0)
+        except (Foreign, UnicodeError) as error:
+            cause = error if isinstance(error, Foreign) else "its text is not Unicode; save it as UTF-8"
+            raise CaptkError(f"{self.name} is left as it is: {cause}, or name another file for --out") from error
+
+    def _require_one_kind(self, named: set[Hashable]) -> None:
+        rules = self.rules
+        for key, slot in self._slots.items():
+            if slot.settings not in (None, rules.settings) and not (rules.overwrite and key in named):
+                redo = "name their photos too" if rules.overwrite else "pass --overwrite to caption them again"
+                raise CaptkError(
+                    f"{self.name} has rows made with {slot.settings}, and this run has {rules.settings}; "
+                    f"{redo}, pass --mix to keep them, or name another file for --out"
+                )
+
+    def _move(self, old: Gone, photo: str) -> None:
+        slot, path = self._slots.pop(self._identity(old.path)), self._spelling(photo)
+        self._new_paths[self._identity(old.path)] = path
+        self._slots[self._identity(photo)] = moved = self._slot(path, slot.text)
+        if slot.entry:
+            self._ledger.add(msgspec.structs.replace(slot.entry, name=printable(moved.name)))
+
+    def _slot(self, path: str, text: str) -> Slot:
+        return Slot(self._ledger, path.removeprefix("./"), text)
+
+    def _fuller(self, known: Slot | None, line: Line) -> Slot:
+        """Of two rows for one photo, the first with a caption counts."""
+        return known if known and known.text else self._slot(line.path, line.text)
+
+    def _key(self, path: str) -> Hashable:
+        return self._identity(os.path.join(self._folder, path))
+
+    def _state(self) -> tuple[int, ...] | None:
+        return _state_of(self.path)
 
     def _spelling(self, photo: str) -> str:
         """Relative where the photo was named so and lies under the file's folder, so that both can move together."""
@@ -77,54 +254,24 @@ class ResultsFile:
             path = path.parent.resolve() / path.name
         return str(path.relative_to(self._folder) if path.is_relative_to(self._folder) else path)
 
-    def _read(self) -> Iterator[tuple[str, Written | None]]:
-        """Each line with its row, or with None if it is to be dropped. Refuses a file that captk did not write."""
-        if not self.path.exists():
-            return
-        header = self._layout.header
-        with self.path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
-            for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
-                text = line.rstrip("\n\0")  # A power cut can leave zeros at a file's end.
-                is_last = not line.endswith("\n") and len(line) < _LONGEST_LINE
-                if not text.strip(" ," if self._layout.header else " "):
-                    yield line, None
-                elif not header:
-                    yield line, self._parse(number, text, is_last)
-                elif is_last and header.startswith(text):
-                    yield line, None
-                elif text.replace('"', "") == header:
-                    header = ""
-                else:
-                    raise self._foreign(number, f"the header {header}")
-
-    def _parse(self, number: int, text: str, is_last: bool) -> Written | None:
-        opening = self._layout.opening
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
         try:
-            text.encode()  # Fails on what was not UTF-8, whose paths could not be matched.
-            if written := self._layout.parse(text):
-                return written
-        except (ValueError, RecursionError):
-            if is_last and opening.startswith(text[: len(opening)]):
-                return None
-        raise self._foreign(number, "a row of captions in UTF-8")
+            yield
+        except OSError as error:
+            raise CaptkError(
+                f"cannot write {self.name}: {error.strerror}; mend that, or close the program that has it open, and "
+                "the same command goes on from here"
+            ) from error
 
-    def _foreign(self, number: int, expected: str) -> CaptkError:
-        return CaptkError(
-            f"{self.name} is left as it is: its line {number} is not {expected}, so it was edited, or written with "
-            "other options or by another program; name another file for --out"
-        )
 
-    def _rewrite_without_failures_of(self, retried: set[Hashable]) -> None:
-        remove_drafts(self.path)
-        with (
-            staged(self.path) as draft,
-            draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file,
-        ):
-            shutil.copymode(self.path, draft)
-            file.write(self._layout.header and self._layout.header + "\n")
-            for line, written in self._read():
-                if written and not (written.failed and self._key(written) in retried):
-                    file.write(line.rstrip("\n\0") + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-        self._untidy = False
+class _SavedMeanwhile(Exception):
+    pass
+
+
+def _state_of(path: Path) -> tuple[int, ...] | None:
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns

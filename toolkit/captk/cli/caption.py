@@ -10,6 +10,8 @@ from typer import Argument, Exit, Option
 
 from captk.cli._options import Backend, Json, ModelOption, Precision
 
+_MOST_PHOTOS_NAMED = 10  # Of more, as of a folder, only the summary counts the doubtful ones.
+
 
 def run(
     paths: Annotated[list[str], Argument(help="Photos, folders of photos, or - for a photo on stdin.")],
@@ -19,18 +21,23 @@ def run(
     min_length: Annotated[int, Option(help="The fewest words in a caption.")] = 1,
     max_length: Annotated[int | None, Option(help="The most words in a caption.")] = None,
     ban: Annotated[list[str] | None, Option(metavar="WORDS", help="Words never to use, with commas between.")] = None,
+    min_confidence: Annotated[
+        float | None, Option(metavar="X", help="Leave photos under this confidence, 0 to 1, without a caption.")
+    ] = None,
     backend: Backend = "auto",
     precision: Precision = "auto",
     json: Json = False,
     out: Annotated[Path | None, Option(metavar="FILE", help="Write a .jsonl or .csv file, or resume one.")] = None,
     sidecar: Annotated[str | None, Option(metavar="EXT", help="Write a file such as .txt beside each photo.")] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace sidecars that exist.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Redo captions that exist, unless edited.")] = False,
+    mix: Annotated[bool, Option("--mix", help="Add to a file of another model's or other options' rows.")] = False,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on Ray: local, auto or HOST:PORT.")] = None,
-    workers: Annotated[int | None, Option(help="Ray workers. By default one a GPU, or else one a node.")] = None,
+    workers: Annotated[int | None, Option(help="Ray workers. By default one a GPU, or enough for the CPUs.")] = None,
     verbose: Annotated[bool, Option("--verbose", "-v", help="Say which back end was taken, and why.")] = False,
 ) -> None:
     """Caption photos and folders of photos."""
     from captk.bulk.job import caption_files
+    from captk.bulk.tally import Tally
     from captk_engines.progress import log
 
     if verbose:
@@ -47,6 +54,8 @@ def run(
         out=out,
         sidecar=sidecar,
         overwrite=overwrite,
+        mix=mix,
+        min_confidence=min_confidence,
         ray=ray,
         workers=workers,
         show_progress=not (printing and sys.stdout.isatty()),
@@ -56,14 +65,15 @@ def run(
         max_length=max_length,
         banned=[word for words in ban or () for word in words.split(",")],
     )
-    done = failed = 0
+    tally = Tally()
+    few = len(paths) <= _MOST_PHOTOS_NAMED and not any(map(os.path.isdir, paths))
     with closing(rows):
         for row in rows:
-            done, failed = done + (not row.error), failed + bool(row.error)
-            if row.error:
-                print(f"captk: {row.error}", file=sys.stderr)
+            doubt = tally.add(row)
+            if row.error or (few and doubt):
+                print(f"captk: {row.error or doubt}", file=sys.stderr)
             for line in [row.as_json()] if json else row.as_lines(with_path) if printing else ():
                 print(line, flush=True)
-    if saving and done:
-        log.info(f"{done} captioned, {failed} failed")
-    raise Exit(1 if failed else 0)
+    if (saving and tally.captioned + tally.left_out) or (not few and tally.unsure + tally.left_out):
+        log.info(tally.summary())
+    raise Exit(1 if tally.failed else 0)
