@@ -217,8 +217,15 @@ def _cause(chain: list[BaseException]) -> str:
         if isinstance(link, OSError) and link.errno in _UNWRITABLE:
             return f"cannot write to {constants.HF_HUB_CACHE} ({link.strerror}); mend that, or set HF_HOME"
     said = first_line(chain[-1])
+    if not any(map(_is_about_network, chain)):
+        return said
     # By name, since a proxy's address may hold a password.
     proxies = [name for name in os.environ if name.lower() in ("all_proxy", "http_proxy", "https_proxy")]
     if proxies := [name for name in proxies if os.environ[name]]:
         return f"cannot reach {hub} through the proxy in {' or '.join(proxies)} ({said}); check that setting"
     return f"cannot reach {hub} ({said}); the network is needed only the first time"
+
+
+def _is_about_network(error: BaseException) -> bool:
+    by_client = type(error).__module__.startswith(("httpx", "httpcore", "socksio"))
+    return by_client or isinstance(error, ConnectionError | TimeoutError) or "proxy" in str(error).lower()

@@ -49,7 +49,7 @@ class Vocabulary(msgspec.Struct, frozen=True, dict=True):
         kept = sorted((word for word, n in counts.items() if n >= min_count), key=lambda word: (-counts[word], word))
         ends = Counter(caption[-1] for caption in captions)
         repeats = Counter(word for caption in captions for word, n in Counter(caption).items() if n > 1)
-        doubles = Counter(word for caption in captions for word, after in pairwise(caption) if word == after)
+        doubles = Counter(word for caption in captions for word, after in set(pairwise(caption)) if word == after)
         numbered = list(enumerate(kept, len(CONTROL_TOKENS)))
 
         def usual(times: int, word: str) -> bool:
