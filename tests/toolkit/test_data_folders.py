@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from captk.data import Dataset, Example, read_dataset
+from captk.photos.ledger import SIDECAR_LEDGER, Entry, Ledger, digest
 from captk_engines.errors import CaptkError, UsageError
 
 
@@ -77,12 +78,96 @@ def test_hugging_face_folders(lay_out):
     row = json.dumps({"file_name": "1.png", "text": "A dog"})
     root = lay_out({"train/metadata.jsonl": row, "validation/metadata.jsonl": row}, "train/1.png validation/1.png")
     assert splits(root, root) == {"train/1.png": "train", "validation/1.png": "val"}
+    lay_out({"train/more/metadata.jsonl": row}, "train/more/1.png")
+    assert splits(root, root)["train/more/1.png"] == "train"
 
 
 def test_text_files_beside_photos(lay_out, caplog):
     root = lay_out({"a.txt": "One\n\nTwo\n", "in/b.PNG.txt": "Three", "notes.txt": "x"}, "a.jpg in/b.PNG c.jpg")
     assert {e.id: e.captions for e in read_dataset(root).examples} == {"a.jpg": ("One", "Two"), "in/b.PNG": ("Three",)}
     assert "no caption (1): c.jpg" in caplog.text
+
+
+def captions(path, root):
+    return {e.photo.relative_to(root).as_posix(): e.captions for e in read_dataset(path).examples}
+
+
+def test_each_photo_gets_its_own_text_file(lay_out):
+    files = {"a.caption": "A cat", "a.txt": "", "b.txt": "A dog", "b.png.txt": "A cow", "c.txt": "0 0.5 0.5 0.1 0.1"}
+    root = lay_out(files | {"#recycle/d.txt": "Deleted"}, "a.jpg b.jpg b.png c.jpg #recycle/d.jpg")
+    assert captions(root, root) == {"a.jpg": ("A cat",), "b.jpg": ("A dog",), "b.png": ("A cow",)}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"captions.csv": table("a.jpg"), "a.txt": "A dog"},
+        {"test.csv": table("a.jpg"), "a.txt": "A dog"},
+        {"test.csv": table("a.jpg"), "out.csv": "path,caption,score\na.jpg,a dog,-1"},
+        {"metadata.csv": table("a.jpg"), "metadata.jsonl": '{"file_name": "a.jpg", "text": "A dog"}'},
+        {"metadata.csv": table("a.jpg"), "in/metadata.csv": "image,text\n../a.jpg,A dog"},
+        {"one.csv": table("a.jpg"), "two.csv": table("b.jpg")},
+        {"train.csv": table("a.jpg"), "all.csv": table("a.jpg", "b.jpg")},
+        {"a.caption": "A cat", "a.txt": "A dog"},
+        {"a.jpg.txt": "A cat", "a.txt": "A dog"},
+    ],
+)
+def test_two_sources_that_differ_are_an_error(lay_out, files):
+    with pytest.raises(CaptkError, match="differ"):
+        read_dataset(lay_out(files, "a.jpg"))
+
+
+def test_sources_that_agree_are_read_once(lay_out):
+    files = {"all.csv": table("a.jpg", "b.jpg"), "test.csv": table("b.jpg"), "a.txt": "A view of a.jpg here"}
+    root = lay_out(files, "a.jpg b.jpg")
+    assert [(e.split, len(e.captions)) for e in read_dataset(root).examples] == [("test", 1), (None, 1)]
+
+
+def test_captks_own_captions_are_trained_on_but_never_scored_against(lay_out):
+    root = lay_out({"a.txt": "a dog\n", "b.txt": "a cat, mended"}, "a.jpg b.jpg")
+    for name, text in {"a": "a dog", "b": "a cat"}.items():
+        Ledger(root / SIDECAR_LEDGER).add(Entry(f"{name}.txt", f"{name}.jpg", None, "", digest(text)))
+    assert [example.id for example in read_dataset(root).for_evaluation()] == ["b.jpg"]
+    assert all(read_dataset(root).for_training(0))
+    lay_out({"b.txt": "a cat"})
+    with pytest.raises(CaptkError, match="captk wrote"):
+        read_dataset(root).for_evaluation()
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("filename,filepath", "1.jpg,{}/1.jpg"),
+        ("filename,filepath", "1.jpg,{}"),
+        ("folder,filename", "{},1.jpg"),
+        ("Sub Folder,image", "{0},{0}/1.jpg"),
+        ("dir,path", "{}/,1"),
+        ("image_name,Full Path", "1,D:\\me\\{}\\1.JPG"),
+    ],
+)
+@pytest.mark.parametrize("under", ["", "images/"])
+def test_namesakes_in_two_folders_stay_two_photos(lay_out, header, row, under):
+    text = f"{header},caption\n" + "".join(f"{row.format(kind)},Two {kind}\n" for kind in ("dogs", "cats"))
+    root = lay_out({"all.csv": text}, f"{under}dogs/1.jpg {under}cats/1.jpg")
+    assert captions(root, root) == {f"{under}{kind}/1.jpg": (f"Two {kind}",) for kind in ("dogs", "cats")}
+
+
+def test_namesakes_with_no_folder_given_are_not_settled_by_a_vote(lay_out):
+    root = lay_out({"all.csv": table("1.jpg", "2.jpg", "3.jpg")}, "dogs/1.jpg dogs/2.jpg dogs/3.jpg cats/1.jpg")
+    with pytest.raises(CaptkError, match=r"dogs or .*cats"):
+        read_dataset(root)
+
+
+@pytest.mark.parametrize("names", [("dogs/1.jpg", "cats/1.jpg"), ("dogs/1.jpg", "cats/2.jpg")])
+def test_a_lost_folder_is_not_replaced_by_its_neighbour(lay_out, names):
+    root = lay_out({"all.csv": table(*names)}, "dogs/1.jpg dogs/2.jpg")
+    assert tuple(captions(root, root)) == names
+
+
+def test_split_lists_tell_namesakes_apart(lay_out):
+    files = {"all.csv": table("dogs/1.jpg", "cats/1.jpg"), "train.txt": "dogs/1.jpg", "test.txt": "cats/1.jpg"}
+    root = lay_out(files, "dogs/1.jpg cats/1.jpg")
+    assert splits(root, root) == {"dogs/1.jpg": "train", "cats/1.jpg": "test"}
 
 
 def test_a_missing_photo_is_not_replaced_by_its_namesake_in_another_split(lay_out):
@@ -101,7 +186,7 @@ def test_photos_spread_over_many_folders_are_found(lay_out):
 def test_ambiguities_are_named(lay_out):
     root = lay_out({"en.csv": table("1.jpg"), "fr.csv": "image,caption\n1.jpg,Un chien"}, "big/1.jpg small/1.jpg")
     with pytest.raises(CaptkError, match=r"en\.csv, fr\.csv"):
-        read_dataset(root)
+        read_dataset(root, root / "big")
     with pytest.raises(CaptkError, match=r"big or .*small.*--images"):
         read_dataset(root / "en.csv")
     assert splits(root / "en.csv", root, root / "small") == {"small/1.jpg": None}

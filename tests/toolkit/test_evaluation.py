@@ -57,6 +57,9 @@ def test_an_empty_caption_counts_against_the_model(references):
         ([{"image_id": 7, "caption": DOG}, {"image_id": 7, "caption": CAT}], "several captions for 7"),
         ([{"image_id": 404, "caption": DOG}], "must name the same photos"),
         ([{"path": "train/1.jpg", "caption": DOG}], "--split"),
+        ([{"path": "other/002.jpg", "caption": DOG}], "must name the same photos"),
+        ([{"path": "test/2.png", "caption": DOG}], "must name the same photos"),
+        ([{"path": "other/2.jpg", "caption": DOG}], "other/2.jpg is not .*test"),
         ([{"path": "1.jpg", "caption": DOG}], "could be"),
         ([{"path": "test/1.jpg", "error": "broken"}], "no photo could be scored.*broken"),
     ],
@@ -64,6 +67,21 @@ def test_an_empty_caption_counts_against_the_model(references):
 def test_results_that_do_not_fit_say_why(references, content, message):
     with pytest.raises(CaptkError, match=message):
         evaluate(references, results=results_file(references, content))
+
+
+def test_a_result_for_a_file_elsewhere_counts_only_if_it_is_a_copy(references):
+    files = {"test/1.jpg": "dog", "test/2.jpg": "cat", "copies/1.jpg": "dog", "other/test/2.jpg": "cow"}
+    for name, content in files.items():
+        (references.parent / name).parent.mkdir(parents=True, exist_ok=True)
+        (references.parent / name).write_text(content)
+    rows = [{"path": "copies/1.jpg", "caption": DOG}, {"path": "other/test/2.jpg", "caption": "a cow"}]
+    assert evaluate(references, results=results_file(references, rows)).captions == (DOG,)
+
+
+def test_results_need_no_photos(tmp_path):
+    (tmp_path / "all.csv").write_text(f"image,caption\n000000000007.jpg,{DOG}")
+    text = f'\ufeffpath,caption,score,error,confidence\n"val2014/COCO_val2014_000000000007.jpg","{DOG}",-1,"",\n'
+    assert evaluate(tmp_path / "all.csv", results=results_file(tmp_path / "all.csv", text)).captions == (DOG,)
 
 
 def test_a_model_and_results_exclude_each_other(references):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from captk_engines.errors import CaptkError, UsageError
+from captk_engines.progress import log
 
 Split: TypeAlias = Literal["train", "val", "test"]
 
@@ -36,6 +37,7 @@ class Example:
     photo: Path
     captions: tuple[str, ...]
     split: Split | None = None
+    generated: bool = False  # captk wrote the caption, and nobody has edited it.
 
 
 @dataclass(frozen=True)
@@ -75,11 +77,18 @@ class Dataset:
 
     def for_evaluation(self, split: str | None = None) -> list[Example]:
         """The named split, or "all". With none named: the test split, or all of a data set that is not divided."""
-        name = (split or "").strip().lower()
+        examples = self._named((split or "").strip().lower())
+        if not (written := [example for example in examples if not example.generated]):
+            raise CaptkError(f"captk wrote the captions in {self.source} itself; score against some that people wrote")
+        if own := len(examples) - len(written):
+            log.warning("Photos left out of the scores because captk wrote their captions: %d", own)
+        return written
+
+    def _named(self, name: str) -> list[Example]:
         if name == "all" or (not name and len({example.split for example in self.examples}) == 1):
             return list(self.examples)
         if name and name not in SPLIT_NAMES:
-            raise UsageError(f"there is no split called {split!r}; choose train, val, test or all")
+            raise UsageError(f"there is no split called {name!r}; choose train, val, test or all")
         wanted = SPLIT_NAMES[name or "test"]
         if chosen := self._in(wanted):
             return chosen

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from captk.data.dataset import SPLIT_NAMES
+from captk.data.names import is_photo_name
 from captk.data.records import NoCaptionsError, Record, columns_named, record_of
-from captk.data.tables import is_photo_name
 from captk_engines.errors import CaptkError
 
 _SPACE = re.compile(r"\s*")
@@ -23,7 +23,20 @@ def json_records(text: str, path: Path) -> list[Record]:
 
 def _documents(text: str, path: Path) -> Iterator[tuple[int, Any]]:
     """Each top-level value with its line, so that JSON and JSON Lines are read whatever the file is called."""
-    decoder = json.JSONDecoder(strict=False)
+
+    def merged(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        """A key may come twice to give a photo two captions, which are then a tuple."""
+        if len(fields := dict(pairs)) < len(pairs):
+            fields = {}
+            for key, value in pairs:
+                if fields.setdefault(key, value) is value or fields[key] == value:
+                    continue
+                if not is_photo_name(key) and "caption" not in columns_named((key,)).keys:
+                    raise CaptkError(f"{path} gives the key {key!r} two values in one object; keep one")
+                fields[key] = (*fields[key], value) if isinstance(fields[key], tuple) else (fields[key], value)
+        return fields
+
+    decoder = json.JSONDecoder(strict=False, object_pairs_hook=merged)
     line, counted, end = 1, 0, 0
     while (gap := _SPACE.match(text, end)) and (start := gap.end()) < len(text):
         line, counted = line + text.count("\n", counted, start), start
@@ -80,6 +93,10 @@ def _coco(images: Any, annotations: list[Record], path: Path) -> list[Record]:
 
 def _rows(rows: list[tuple[str, Any]], path: Path) -> list[Record]:
     rows = [(where, row) for where, row in rows if row]
+    if rows and all(isinstance(row, dict) and {"image_id", "reference_strs"} <= row.keys() for _, row in rows):
+        # TextCaps has a row for each caption, and each lists all of its photo's. Its photos are named by their ids.
+        rows = list({str(row["image_id"]): (where, row) for where, row in rows}.values())
+        rows = [(where, {"id": row["image_id"], "captions": row["reference_strs"]}) for where, row in rows]
     if rows and not any(isinstance(row, dict) and columns_named(tuple(row)).complete for _, row in rows):
         found = ", ".join(list(rows[0][1])[:8]) if isinstance(rows[0][1], dict) else "no objects"
         raise NoCaptionsError(f'{path} has no captions (found: {found}); its objects need "image" and "caption"')
@@ -89,8 +106,4 @@ def _rows(rows: list[tuple[str, Any]], path: Path) -> list[Record]:
 def _row(row: Any, where: str) -> Record:
     if not isinstance(row, dict):
         raise CaptkError(f'{where} is not an object; write it as {{"image": ..., "caption": ...}}')
-    record = record_of(list(row.values()), columns_named(tuple(row)), where)
-    if "sentences" in row and row.get("filepath") and not is_photo_name(str(row["filepath"])):
-        # In Karpathy's files this is the photo's folder.
-        return record._replace(photo=f"{row['filepath']}/{row.get('filename') or record.id}")
-    return record
+    return record_of(list(row.values()), columns_named(tuple(row)), where)

@@ -9,21 +9,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from captk.data.records import Columns, NoCaptionsError, Record, columns_named, record_of
+from captk.data.names import ENDING, is_photo_name
+from captk.data.records import NoCaptionsError, Record, columns_named, record_of
 from captk_engines.errors import CaptkError
-from captk_engines.images import PHOTO_SUFFIXES
 
 _DELIMITERS = "\t|;,"
 _MOST_LINES_ABOVE_TABLE = 50
-_ENDING = rf"(?:{'|'.join(map(re.escape, sorted(PHOTO_SUFFIXES)))})(?:\.\d)?(?:#\d+)?"
-_PHOTO_NAME = re.compile(rf"[^\t|]+{_ENDING}", re.IGNORECASE)
-_PHOTO_IN_ROW = re.compile(rf"{_ENDING} *(?:[{_DELIMITERS}]|$)", re.IGNORECASE)
+_PHOTO_IN_ROW = re.compile(rf"{ENDING} *(?:[{_DELIMITERS}]|$)", re.IGNORECASE)
 # Two cells with only spaces between them, as in one row of Flickr30k's results.csv.
-_RUN_TOGETHER = re.compile(rf"(\d+|\S+{_ENDING}) +(\S.*)", re.IGNORECASE)
-
-
-def is_photo_name(text: str) -> bool:
-    return len(text) < 1000 and _PHOTO_NAME.fullmatch(text.strip()) is not None
+_RUN_TOGETHER = re.compile(rf"(\d+|\S+{ENDING}) +(\S.*)", re.IGNORECASE)
 
 
 def table_records(text: str, path: Path) -> list[Record]:
@@ -32,14 +26,14 @@ def table_records(text: str, path: Path) -> list[Record]:
         return []
     start, delimiter, header, named = _layout(lines, path)
     columns = columns_named(tuple(header))
-    captions = columns.keys.get("caption", ())
+    captions, width = columns.keys.get("caption", ()), len(_trimmed(header))
     records = []
     for number, cells in _rows(lines, start, delimiter, path):
         where, line = f"{path}, line {number}", lines[number - 1]
-        if not cells or cells == header or _is_remark(cells, line):
+        if not cells or cells == _trimmed(header) or (line.startswith("#") and not any(map(is_photo_name, cells))):
             continue
-        if captions == (len(header) - 1,):
-            cells = _mend_last_cell(cells, line, delimiter, len(header))
+        if captions == (width - 1,):
+            cells = _mend_last_cell(cells, line, delimiter, width)
         if len(cells) > len(header):
             raise CaptkError(
                 f"{where} has {len(cells)} cells but the table has {len(header)} columns; "
@@ -62,15 +56,14 @@ def _layout(lines: list[str], path: Path) -> tuple[int, str, list[str], bool]:
         # The delimiter that comes first wins: the others may be in the caption.
         line = lines[index][:10_000]
         delimiters = sorted((mark for mark in _DELIMITERS if mark in line), key=line.index)
-        splits = {
-            mark: _trimmed(next(csv.reader([line], delimiter=mark, skipinitialspace=True))) for mark in delimiters
-        }
+        splits = {mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for mark in delimiters}
         for delimiter, cells in splits.items():
-            if _is_header(columns_named(tuple(cells)), cells):
+            if columns_named(tuple(cells)).complete and not any(map(is_photo_name, cells)):
                 return index + 1, delimiter, cells, True
         if line.lstrip().startswith("#"):
             continue
-        for delimiter, cells in splits.items():
+        for delimiter in splits:
+            cells = _trimmed(splits[delimiter])
             kinds = ["image" if is_photo_name(cell) else "number" if cell.isdigit() else "caption" for cell in cells]
             if sorted(kinds) in (["caption", "image"], ["caption", "image", "number"]):
                 return index, delimiter, kinds, False
@@ -88,14 +81,6 @@ def _no_header(path: Path, first_line: str) -> NoCaptionsError:
         f"{path} has no columns that can be told to be photo and caption (it starts {first_line.strip()[:60]!r}); "
         "give it a header row that calls them image and caption"
     )
-
-
-def _is_header(columns: Columns, cells: list[str]) -> bool:
-    return columns.complete and not any(map(is_photo_name, cells))
-
-
-def _is_remark(cells: list[str], line: str) -> bool:
-    return line.startswith("#") and not any(map(is_photo_name, cells))
 
 
 def _rows(lines: list[str], start: int, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -131,9 +116,12 @@ def _trimmed(cells: list[str]) -> list[str]:
 
 
 def _mend_last_cell(cells: list[str], line: str, delimiter: str, width: int) -> list[str]:
-    """Where the caption comes last, it may hold delimiters without quotes, or have lost the one before it."""
-    if len(cells) > width and not re.search(rf'(?:^|{re.escape(delimiter)})"', line):
-        return _trimmed(line.rstrip(delimiter + " \n").split(delimiter, width - 1))
+    """Where the caption comes last, it may hold commas without quotes, or have lost the delimiter before it."""
+    if len(cells) > width and delimiter in ",;" and not re.search(rf'(?:^|{delimiter})"', line):
+        *others, caption = line.rstrip(delimiter + " \n").split(delimiter, width - 1)
+        # A comma in a sentence has a space after it. Where those between cells do too, they cannot be told apart.
+        if not re.search(rf"^ |{delimiter}(?! )", caption):
+            return _trimmed([*others, caption])
     if len(cells) == width - 1 and (pair := _RUN_TOGETHER.fullmatch(cells[-1])) and not is_photo_name(cells[-1]):
         return [*cells[:-1], *pair.groups()]
     return cells
