@@ -241,3 +241,10 @@ def test_a_model_goes_by_its_weights(run, checkpoint, bundle, bundle_copy):
     edit(bundle_copy / "manifest.json", captk.Bundle.open(bundle).manifest.weights_sha256, "0" * 64)
     with pytest.raises(captk.CaptkError, match="this run has model 000000000000"):
         caption_files("album", bundle_copy, out="out.csv").run()
+
+
+@linux_only
+def test_a_row_from_a_run_in_an_ascii_locale_is_not_doubled(run):
+    Path("album/a.png").rename("album/\u00e9.png")
+    Path("out.jsonl").write_text(json.dumps({"path": "album/\udcc3\udca9.png", "caption": "a cat", "score": -1}))
+    assert [row.path for row in run(out="out.jsonl")] == ALBUM[1:]

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
+from unicodedata import normalize
 
 from captk.photos.ledger import Stamp, stamp_of
 from captk_engines.decode import Caption
@@ -34,7 +35,7 @@ class Moves:
         self._routes: set[tuple[str, str]] = set()
         for row in gone:
             if row.stamp is None:
-                self._unstamped[os.path.basename(row.path)].append(row)
+                self._unstamped[normalize("NFC", os.path.basename(row.path))].append(row)
 
     def by_content(self, photos: Sequence[str]) -> dict[str, Gone]:
         """The old row of each of `photos` that has one."""
@@ -65,7 +66,7 @@ class Moves:
     def by_caption(self, photo: str, caption: Caption) -> Gone | None:
         """Without a stamp, a row is known by its name, caption and score. The score will do once its folder is."""
         folder, name = os.path.split(photo)
-        for row in self._unstamped.get(name, ()):
+        for row in self._unstamped.get(normalize("NFC", name), ()):
             if row.path in self.left and row.score is not None:
                 route, gap = (os.path.dirname(row.path), folder), abs(row.score - caption.score)
                 if gap < _NEAR_SCORE if row.text == caption.text else gap < _SAME_SCORE and route in self._routes:

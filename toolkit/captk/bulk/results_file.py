@@ -19,7 +19,7 @@ from captk.bulk.layouts import Csv, Foreign, JsonLines, Layout, Line
 from captk.bulk.moves import Gone, Moves
 from captk.bulk.redoing import Rules, Slot, first_of
 from captk.bulk.rows import Row
-from captk.photos.finding import Identities
+from captk.photos.finding import Identities, has_photo_suffix
 from captk.photos.ledger import Ledger, Origin, Stamp
 from captk_engines.errors import CaptkError, UsageError
 from captk_engines.images import printable
@@ -94,7 +94,7 @@ class ResultsFile:
             if self._waiting or self._state() != self._as_left:
                 with self._naming_the_file():
                     self._rewrite()
-        if gone := list(self._moves.left):
+        if gone := list(filter(has_photo_suffix, self._moves.left)):  # Not a spreadsheet's row of totals.
             log.warning(f"{self.name} keeps the rows of photos that are no longer there ({first_of(gone)})")
 
     def add(self, row: Row, stamp: Stamp | None) -> None:

@@ -7,6 +7,7 @@ import os
 import re
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -128,6 +129,8 @@ class Identities:
 
     def __call__(self, path: str) -> Hashable:
         folder, name = os.path.split(path)
+        with suppress(UnicodeError):  # A run in an ASCII locale has the same name as escaped bytes.
+            name = name.encode(errors="surrogateescape").decode(errors="surrogateescape")
         return self._folder(folder), name
 
 
