@@ -9,6 +9,11 @@ from hypothesis import settings
 
 import captk
 from tests import shapes
+from tests.stored.write import WRITTEN_IN
+
+# The suite is the same on every machine; tests/engines/test_real_gpu.py alone sees the GPU.
+os.environ.setdefault("CAPTK_TEST_GPU", os.environ.get("CUDA_VISIBLE_DEVICES", "0"))
+os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -71,6 +76,15 @@ def bundle(workspace, checkpoint):
 @pytest.fixture
 def bundle_copy(bundle, tmp_path):
     return shutil.copytree(bundle, tmp_path / "bundle")
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """A copy of what release 0.1.0 wrote. Only the full paths in it are changed, to where the copy is."""
+    folder = shutil.copytree(Path(__file__).parent / "stored" / "0.1.0", tmp_path / "stored")
+    for path in (folder / "checkpoint/checkpoint.json", folder / "bundle/manifest.json"):
+        path.write_bytes(path.read_bytes().replace(WRITTEN_IN.encode(), folder.as_posix().encode()))
+    return folder
 
 
 @pytest.fixture(scope="session")
