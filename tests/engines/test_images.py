@@ -1,17 +1,22 @@
 import io
+import itertools
 import os
+import re
 import struct
 import subprocess
 import sys
+import threading
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 import pillow_heif
 import pytest
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageFile, ImageOps, PngImagePlugin
 
 from captk.store.locate import SAMPLES
 from captk_engines.images import PhotoError, load_pixels
+from captk_engines.truncation import refusing_truncated
 
 
 def pixels(photo):
@@ -42,6 +47,34 @@ def png_claiming(width, height):
     content[16:24] = struct.pack(">II", width, height)
     content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
     return bytes(content)
+
+
+def chunk(name, body):
+    return len(body).to_bytes(4) + name + body + zlib.crc32(name + body).to_bytes(4)
+
+
+def deep_png(values):
+    """Pillow writes no 16-bit colour."""
+    height, width, channels = values.shape
+    header = struct.pack(">IIBBBBB", width, height, 16, {2: 4, 3: 2, 4: 6}[channels], 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values))
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+
+
+def deep_tiff(values, deflate):
+    strip = zlib.compress(values.astype("<u2").tobytes()) if deflate else values.astype("<u2").tobytes()
+    tags = {256: values.shape[1], 257: len(values), 258: 16, 259: 8 if deflate else 1, 262: 2, 273: 8, 277: 3}
+    entries = [struct.pack("<HHII", tag, 4, 1, value) for tag, value in (tags | {279: len(strip)}).items()]
+    return b"II*\0" + struct.pack("<I", 8 + len(strip)) + strip + struct.pack("<H", 8) + b"".join(entries) + bytes(4)
+
+
+def profile(gamma=None, swap=False):
+    """sRGB's profile, with a plain gamma for its curve, or with its red and blue primaries swapped."""
+    content = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    if gamma:
+        start = content.index(b"para")
+        content = content[:start] + b"curv" + struct.pack(">IIH", 0, 1, round(gamma * 256)) + content[start + 14 :]
+    return re.sub(rb"[rb]XYZ", lambda tag: {b"rXYZ": b"bXYZ", b"bXYZ": b"rXYZ"}[tag[0]], content) if swap else content
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +142,61 @@ def test_deep_grey_is_scaled(picture):
         assert gap(source, grey) == 0
 
 
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_fewer_bits_in_16_are_not_read_as_black(picture, bits):
+    noise = np.random.default_rng(0).integers(1 << (bits - 8), size=(100, 150, 3), dtype=np.uint16)
+    deep = np.asarray(picture).astype(np.uint16) << (bits - 8) | noise
+    opaque = [np.dstack([deep, np.full((100, 150), full, np.uint16)]) for full in (0xFFFF, (1 << bits) - 1)]
+    for source in (
+        deep,
+        deep_png(deep),
+        deep_tiff(deep, False),
+        deep_tiff(deep, True),
+        *opaque,
+        *map(deep_png, opaque),
+    ):
+        assert gap(source, picture) == 0
+    red = Image.fromarray(deep[..., 0])
+    for source in (red, saved(red, "PNG"), saved(red, "TIFF"), deep[..., 0], deep_png(opaque[0][..., ::3])):
+        assert gap(source, picture.getchannel("R")) == 0
+
+
+def test_a_dark_photo_stays_dark_in_16_bits(picture):
+    dark = np.asarray(picture) // 20
+    assert gap(deep_png(dark.astype(np.uint16) * 257), dark) == gap(dark.astype(np.uint16) << 8, dark) == 0
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "JPEG", "WEBP", "AVIF", "HEIF"])
+def test_an_rgb_profile_is_applied(picture, kind):
+    stored = Image.merge("RGB", picture.split()[::-1])
+    stored.info["icc_profile"] = profile(swap=True)
+    assert gap(stored, picture) < 0.1 < 20 < gap(np.asarray(stored), picture)
+    assert gap(saved(stored, kind, quality=95, **stored.info) if kind != "TIFF" else saved(stored, kind), picture) < 2
+
+
+def test_a_grey_profile_is_applied():
+    linear = profile(gamma=1.0).replace(b"RGB ", b"GRAY", 1).replace(b"rTRC", b"kTRC")
+    assert abs(int(pixels(saved(Image.new("L", (9, 9), 55), "PNG", icc_profile=linear))[0, 0, 0]) - 128) <= 1
+
+
+def test_a_profile_that_is_srgb_damaged_or_for_other_pixels_changes_nothing(picture):
+    for content in (profile(), profile(gamma=1.0)[:200], b"nonsense", profile(gamma=1.0).replace(b"RGB ", b"CMYK", 1)):
+        assert gap(saved(picture, "PNG", icc_profile=content), picture) == 0
+
+
+def test_open_files_are_read_whole_and_left_as_they_were(picture, tmp_path):
+    buffer = io.BytesIO()
+    picture.save(buffer, "PNG")  # Which leaves it at its end.
+    (tmp_path / "a.png").write_bytes(buffer.getvalue())
+    with (tmp_path / "a.png").open("rb") as file:
+        assert gap(file, picture) == gap(buffer, picture) == gap(SimpleNamespace(read=buffer.getvalue), picture) == 0
+        assert (file.tell(), buffer.read()) == (0, b"")
+    with pytest.raises(PhotoError, match=r"a\.png: it is closed"):
+        pixels(file)
+    with (tmp_path / "a.png").open() as text, pytest.raises(PhotoError, match="mode rb"):
+        pixels(text)
+
+
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P", "L", "RGB", "I;16"])
 def test_transparency_goes_on_white(mode):
     key = {"P": 0, "L": 0, "RGB": (0, 0, 0), "I;16": 0}.get(mode)
@@ -166,12 +254,100 @@ def test_refusals_name_the_cause(source, cause):
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF"])
+@pytest.mark.parametrize("lenient_host", [False, True])
 @pytest.mark.filterwarnings("ignore")
-def test_a_file_cut_short_is_refused(picture, kind):
+def test_a_file_cut_short_is_refused(picture, kind, lenient_host, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", lenient_host)
     content = saved(picture, kind)
-    for length in (13, 40, len(content) // 2):
+    for length in (13, 40, len(content) // 2, len(content) - 60):
         with pytest.raises(PhotoError):
             pixels(content[:length])
+    if kind in ("JPEG", "PNG"):
+        with pytest.raises(PhotoError):
+            pixels(Image.open(io.BytesIO(content[:-200])))
+    assert ImageFile.LOAD_TRUNCATED_IMAGES is lenient_host
+
+
+def test_the_hosts_own_threads_stay_lenient(picture, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    half, sizes = Image.open(io.BytesIO(saved(picture, "JPEG")[:2000])), []
+    with refusing_truncated():
+        host = threading.Thread(target=lambda: sizes.append(half.copy().size))
+        host.start()
+        host.join()
+    assert sizes == [picture.size]
+
+
+JPEGS = [{}, {"progressive": True}, {"restart_marker_blocks": 3}, {"optimize": True, "subsampling": 0}]
+
+
+@pytest.mark.parametrize("options", JPEGS, ids=str)
+def test_a_jpeg_needs_no_closing_marker(picture, options):
+    content = saved(picture, "JPEG", exif=exif(6), icc_profile=profile(gamma=1.0), **options)
+    for trailer in (b"", b"\xff", bytes(999), np.random.default_rng(0).bytes(9999)):
+        assert gap(content[:-2] + trailer, content) == 0
+
+
+@pytest.mark.parametrize("options", JPEGS, ids=str)
+def test_a_jpeg_that_lacks_pixels_is_refused_however_it_ends(picture, options):
+    content = saved(picture, "JPEG", **options)
+    first = content.index(b"\xff\xda")
+    boundaries = [found.start() for found in re.finditer(rb"\xff[\xc4\xda\xd0-\xd7]", content) if found.start() > first]
+    for length in (*boundaries, *range(first + 50, len(content) - 30, 97)):
+        for ending in (b"", bytes(9999), *([] if "progressive" in options else [b"\xff\xd9"])):
+            if ending != b"\xff\xd9" or length < len(content) * 0.9:  # The last block itself must be missing.
+                with pytest.raises(PhotoError):
+                    pixels(content[:length] + ending)
+
+
+def test_a_whole_jpeg_may_be_as_grey_as_the_filler():
+    for options in JPEGS:
+        assert (pixels(saved(Image.new("RGB", (99, 99), (128, 128, 128)), "JPEG", **options)) == 128).all()
+
+
+@pytest.mark.parametrize("segment", [b"\xe0JFIF\0", b"\xe2ICC_PROFILE\0", b"\xeeAdobe", b"\xedPhotoshop 3.0\08BIM\4\4"])
+def test_a_jpeg_survives_a_damaged_segment(picture, segment):
+    content = saved(picture, "JPEG", exif=exif(6))
+    damaged = b"\xff" + segment[:1] + (len(segment) + 1).to_bytes(2) + segment[1:]
+    assert gap(content[:2] + damaged + content[2:], content) == 0
+
+
+def test_a_png_survives_huge_or_damaged_metadata(picture):
+    linear, xmp = profile(gamma=1.0), PngImagePlugin.PngInfo()
+    xmp.add_itxt("XML:com.adobe.xmp", '<x tiff:Orientation="6"/>' + " " * (2 << 20), zip=True)
+    assert gap(saved(picture, "PNG", pnginfo=xmp), saved(picture, "PNG", exif=exif(6))) == 0
+    content = saved(picture, "PNG", icc_profile=linear)
+    assert gap(saved(picture, "PNG", icc_profile=linear + bytes(2 << 20)), content) == 0
+    for odd in (
+        chunk(b"pHYs", b"1"),
+        chunk(b"gAMA", b""),
+        chunk(b"zTXt", b"a\0\7"),
+        chunk(b"tEXt", b"a\0b")[:-1] + b"?",
+    ):
+        for place in (33, len(content) - 12):
+            assert gap(content[:place] + odd + content[place:], content) == 0
+    assert gap(content[:-12], content) == 0
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "AVIF", "HEIF"])
+@pytest.mark.filterwarnings("ignore")
+def test_any_exif_at_all_leaves_the_photo(picture, kind):
+    tags = Image.Exif()
+    tags[0x10F] = "A maker with a long name"
+    block, content = tags.tobytes()[6:], saved(picture, kind, exif=tags.tobytes())
+    assert block in content
+    for kept in range(0, len(block), 3):
+        noise = np.random.default_rng(kept).bytes(len(block) - kept)
+        assert gap(content.replace(block, block[:kept] + noise), content) == 0
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_webp_cut_in_its_metadata_and_a_tiff_with_wrong_tags_are_read(picture):
+    assert gap(saved(picture, "WEBP", lossless=True, xmp=b"x" * 99)[:-50], picture) == 0
+    content = saved(picture, "TIFF", tiffinfo={305: "A program"})
+    place = content.index(struct.pack("<HH", 305, 2))
+    for tag, kind in itertools.product((282, 296, 700, 34665, 34675, 34853), (2, 3, 4, 5, 7, 12)):
+        assert gap(content[:place] + struct.pack("<HH", tag, kind) + content[place + 4 :], picture) == 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs FIFOs and RLIMIT_AS")

@@ -1,3 +1,8 @@
+import gc
+import io
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle, islice
 
 import numpy as np
@@ -20,7 +25,8 @@ def test_captions_name_what_is_in_the_photo(captioner, photos):
 
 def test_every_kind_of_source_gives_the_same_caption(captioner, photos):
     sources = [photos[0], photos[0].read_bytes(), Image.open(photos[0]), np.asarray(Image.open(photos[0]))]
-    assert len({captioner.caption(source) for source in sources}) == 1
+    with photos[0].open("rb") as file:
+        assert len({captioner.caption(source) for source in (*sources, file, io.BytesIO(sources[1]))}) == 1
 
 
 def test_a_bad_photo_keeps_its_place(captioner, photos):
@@ -56,3 +62,35 @@ def test_wrong_use_is_refused_at_the_call(captioner, photos):
         captioner.caption_many(str(photos[0]))
     with pytest.raises(captk.UsageError, match="beam"):
         captioner.caption_many(photos, beam=0)
+    with pytest.raises(captk.UsageError, match="one photo"):
+        captioner.caption_many(io.BytesIO(b"two\nlines"))
+    with pytest.raises(TypeError, match="no option beams"):
+        captioner.caption(photos[0], beams=5)
+
+
+def test_close_waits_for_a_call_in_flight_and_frees_the_model(bundle, photos):
+    captioner, reading, go = captk.Captioner.load(bundle), threading.Event(), threading.Event()
+    backend, unfinished = weakref.ref(captioner.runner.backend), captioner.caption_many(cycle(photos))
+    expected = next(unfinished).text
+
+    class SlowFile:
+        def read(self):
+            reading.set()
+            assert go.wait(60)
+            return photos[0].read_bytes()
+
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(captioner.caption, SlowFile())
+        assert reading.wait(60)
+        closing = pool.submit(captioner.close)
+        with pytest.raises(captk.UsageError, match="closed"):
+            for _ in unfinished:  # Endless, until `close` has begun.
+                pass
+        assert not closing.done()
+        go.set()
+        assert call.result().text == expected
+    gc.collect()
+    assert backend() is None
+    with pytest.raises(captk.UsageError, match="closed"):
+        captioner.caption(photos[0])
+    captioner.close()

@@ -14,7 +14,7 @@ from captk.store.locate import Model
 from captk_engines.decode import Caption, Runner
 from captk_engines.errors import UsageError
 from captk_engines.images import Photo, PhotoError, Pixels, load_pixels
-from captk_engines.machine import cpu_threads
+from captk_engines.machine import cpu_threads, usable_cores
 from captk_engines.search_options import SearchOptions
 from captk_engines.selection import AUTO, matching, select
 
@@ -128,7 +128,7 @@ class Captioner:
 
     def _stream(self, images: Iterator[Photo], search: SearchOptions) -> Generator[Caption | PhotoError, None, None]:
         at_once = 2 * self.runner.backend.max_batch  # A GPU uploads one batch while it works on the other.
-        pool = ThreadPoolExecutor(min(cpu_threads() or os.cpu_count() or 1, _MOST_THREADS), "captk-decode")
+        pool = ThreadPoolExecutor(min(cpu_threads() or usable_cores(), _MOST_THREADS), "captk-decode")
 
         def start(image: Photo) -> Future[list[Pixels] | PhotoError]:
             loading = pool.submit(self._try_load, image)
