@@ -34,7 +34,7 @@ set_target_properties(captk PROPERTIES
 if(CAPTK_ONNXRUNTIME)
     find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session REQUIRED)
     find_library(ONNXRUNTIME_LIBRARY onnxruntime REQUIRED)
-    target_sources(captk PRIVATE src/onnxruntime.cpp)
+    target_sources(captk PRIVATE src/onnxruntime.cpp src/threads.cpp)
     target_compile_definitions(captk PRIVATE CAPTK_WITH_ONNXRUNTIME)
     target_include_directories(captk SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
     target_link_libraries(captk PRIVATE ${ONNXRUNTIME_LIBRARY})

@@ -16,7 +16,7 @@ static VipsImage *open_photo(VipsSource *source, int model_size) {
 
 /* The photo as upright 8-bit RGB on white, in memory, or NULL. `owner` frees it, and each stage on the way. */
 static VipsImage *read_photo(VipsObject *owner, const char *path, int model_size) {
-    VipsImage **stage = (VipsImage **)vips_object_local_array(owner, 6);
+    VipsImage **stage = (VipsImage **)vips_object_local_array(owner, 7);
     VipsSource *source = vips_source_new_from_file(path);
     if (!source) return NULL;
     vips_object_local(owner, source);
@@ -25,9 +25,13 @@ static VipsImage *read_photo(VipsObject *owner, const char *path, int model_size
         vips_error(NULL, "it has more than %d pixels; scale it down", CAPTK_MAX_PIXELS);
         return NULL;
     }
-    if (vips_autorot(stage[0], &stage[1], NULL) ||
-        vips_colourspace(stage[1], &stage[2], VIPS_INTERPRETATION_sRGB, NULL))
-        return NULL;
+    if (vips_autorot(stage[0], &stage[1], NULL)) return NULL;
+    VipsImage *upright = stage[1];
+    if (vips_image_get_typeof(upright, VIPS_META_ICC_NAME) &&
+        !vips_icc_transform(upright, &stage[6], "srgb", "embedded", TRUE, NULL))
+        upright = stage[6];
+    vips_error_clear(); /* A damaged profile is no reason to lose the photo. */
+    if (vips_colourspace(upright, &stage[2], VIPS_INTERPRETATION_sRGB, NULL)) return NULL;
     VipsArrayDouble *white = vips_array_double_newv(1, 255.0);
     int failed = vips_image_hasalpha(stage[2]) ? vips_flatten(stage[2], &stage[3], "background", white, NULL)
                                                : vips_copy(stage[2], &stage[3], NULL);

@@ -18,7 +18,8 @@
  *
  * Errors. No function throws, aborts or prints. A captioner stays usable after CAPTK_BAD_ARGUMENT.
  *
- * ABI. Within one major version only the structs that begin with `struct_size` grow, and only at their end.
+ * ABI. Within one major version only the structs that begin with `struct_size` grow, and only at their end. A
+ * program built against an older captk.h keeps working: the options that it does not know take their defaults.
  */
 #ifndef CAPTK_H
 #define CAPTK_H
@@ -53,7 +54,7 @@ typedef struct captk_open_options {
     size_t struct_size;
     const char *backend;   /* "auto" (or NULL), "tensorrt" or "onnxruntime". One that is named never falls back. */
     const char *precision; /* "auto" (or NULL), "fp32", "fp16" or "int8". */
-    int32_t threads;       /* For ONNX Runtime. 0: OMP_NUM_THREADS or, without it, one a core. */
+    int32_t threads;       /* For ONNX Runtime. 0: OMP_NUM_THREADS, or one a core that the process may use. */
     int32_t device;        /* For TensorRT: the CUDA device. A call leaves the thread's current device as it was. */
 } captk_open_options;
 #define CAPTK_OPEN_DEFAULTS \

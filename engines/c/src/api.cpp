@@ -1,6 +1,8 @@
 // The C boundary: arguments are checked here, and no exception gets past it.
 #include <algorithm>
+#include <cstddef>
 #include <cstdio>
+#include <cstring>
 
 #include "captk.h"
 #include "decode.h"
@@ -63,13 +65,33 @@ void require_pointer(const void *pointer, const char *name) {
     if (!pointer) throw Error(CAPTK_BAD_ARGUMENT, name, " is NULL");
 }
 
+// A caller built against an older header has a shorter struct. The fields that it lacks keep their defaults.
 template <class Options>
-Options given_or(const Options *given, const Options &defaults, const char *macro) {
-    if (given && given->struct_size != sizeof(Options)) {
-        throw Error(CAPTK_BAD_ARGUMENT, "the options' struct_size is ", given->struct_size, ", not ", sizeof(Options),
-                    "; start from ", macro, ", with a captk.h no newer than the library");
+Options given_or(const Options *given, Options options, std::initializer_list<size_t> offsets, const char *macro) {
+    if (!given) return options;
+    size_t size = 0;
+    std::memcpy(&size, given, sizeof size);
+    if (size != sizeof(Options) && std::find(offsets.begin(), offsets.end(), size) == offsets.end()) {
+        throw Error(CAPTK_BAD_ARGUMENT, "the options' struct_size is ", size, ", where this library's is ",
+                    sizeof(Options), "; start from ", macro, ", with a captk.h no newer than the library");
     }
-    return given ? *given : defaults;
+    std::memcpy(&options, given, size);
+    return options;
+}
+
+// Each lists where its fields begin, since a shorter struct ends where one of them would have begun.
+captk_open_options completed(const captk_open_options *given) {
+    using T = captk_open_options;
+    return given_or<T>(given, CAPTK_OPEN_DEFAULTS,
+                       {offsetof(T, backend), offsetof(T, precision), offsetof(T, threads), offsetof(T, device)},
+                       "CAPTK_OPEN_DEFAULTS");
+}
+
+captk_search_options completed(const captk_search_options *given) {
+    using T = captk_search_options;
+    return given_or<T>(given, CAPTK_SEARCH_DEFAULTS,
+                       {offsetof(T, beam), offsetof(T, min_length), offsetof(T, max_length), offsetof(T, banned)},
+                       "CAPTK_SEARCH_DEFAULTS");
 }
 
 void check_image(const captk_image &image, size_t index) {
@@ -94,7 +116,7 @@ captk_status captk_open(const char *folder, const captk_open_options *options, c
         *captioner = nullptr;
         require_pointer(folder, "folder");
         if (!*folder) throw Error(CAPTK_BAD_ARGUMENT, "folder is empty; name the bundle's folder");
-        const auto asked = given_or(options, captk_open_options CAPTK_OPEN_DEFAULTS, "CAPTK_OPEN_DEFAULTS");
+        const auto asked = completed(options);
         if (asked.threads < 0 || asked.threads > MAX_THREADS) {
             throw Error(CAPTK_BAD_ARGUMENT, "threads must be from 0 to ", MAX_THREADS, ", not ", asked.threads);
         }
@@ -114,7 +136,7 @@ captk_status captk_caption(captk_captioner *captioner, const captk_image *images
         }
         for (size_t i = 0; i < count; ++i) check_image(images[i], i);
         captk::Backend &backend = *captioner->chosen.backend;
-        const auto asked = given_or(options, captk_search_options CAPTK_SEARCH_DEFAULTS, "CAPTK_SEARCH_DEFAULTS");
+        const auto asked = completed(options);
         const captk::Search search(captioner->bundle, backend, asked);
         captioner->captions = captk::caption(captioner->bundle, backend, images, count, search);
         for (const auto &caption : captioner->captions) *results++ = {caption.text.c_str(), caption.score};

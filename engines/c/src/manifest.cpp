@@ -168,7 +168,8 @@ Manifest read_manifest(const Node &root) {
         if (node.has("checks")) {
             variant.checks = node["checks"].each([](const Node &check) {
                 check["passed"].expect(check["passed"].value.is_boolean(), "true or false");
-                return Check{check["backend"].text(), check["passed"].value.get<bool>()};
+                const bool crashed = check.has("photos") && check["photos"].value == 0;
+                return Check{check["backend"].text(), check["passed"].value.get<bool>(), crashed};
             });
         }
         return variant;
@@ -209,8 +210,13 @@ bool TensorSpec::fits(const Shape &declared) const {
 
 bool Variant::trusted(const std::string &backend) const {
     const bool own = std::any_of(checks.begin(), checks.end(), [&](const Check &c) { return c.backend == backend; });
-    const auto no_objection = [&](const Check &c) { return c.passed || (own && c.backend != backend); };
-    return !checks.empty() && std::all_of(checks.begin(), checks.end(), no_objection);
+    bool passed = !own && name == "fp32";
+    for (const Check &check : checks) {
+        if (own ? check.backend != backend : !check.passed && (check.crashed || name == "fp32")) continue;
+        if (!check.passed) return false;
+        passed = true;
+    }
+    return passed;
 }
 
 const Variant *Manifest::variant(const std::string &name) const {

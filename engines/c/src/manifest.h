@@ -54,6 +54,7 @@ struct Expected {
 struct Check {
     std::string backend;
     bool passed;
+    bool crashed;  // It compared no photos.
 };
 
 struct Variant {
@@ -61,7 +62,8 @@ struct Variant {
     Expected expected;
     std::vector<Check> checks;
 
-    // Whether `auto` may take it: by the verdict on this back end or, without one, by all the others.
+    // Whether `auto` may take it: by the verdict on this back end or, without one, by those of the others.
+    // Another back end's crash says nothing about the variant, nor does its failure with FP32, which is the reference.
     bool trusted(const std::string &backend) const;
 };
 

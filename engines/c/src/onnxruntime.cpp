@@ -9,6 +9,7 @@
 #include "backend.h"
 #include "error.h"
 #include "sha256.h"
+#include "threads.h"
 
 namespace captk {
 namespace {
@@ -54,11 +55,6 @@ std::string cpu_identity() {
         if (line.rfind("flags", 0) == 0 || line.rfind("Features", 0) == 0) features = line;
     }
     return concat(name, " (", sha256_of(features).substr(0, 6), ")");
-}
-
-int thread_count(int asked) {
-    const char *variable = std::getenv("OMP_NUM_THREADS");
-    return asked || !variable ? asked : static_cast<int>(std::clamp(std::strtol(variable, nullptr, 10), 0L, 1024L));
 }
 
 void discard_log(void *, OrtLoggingLevel, const char *, const char *, const char *, const char *) {}

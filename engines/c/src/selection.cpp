@@ -14,11 +14,11 @@ struct Route {
     decltype(&open_onnxruntime) open;
 };
 
-// Fastest first.
+// Fastest first. On Turing INT8 is often slower than FP16, and nothing is timed here.
 constexpr Route ROUTES[] = {
 #ifdef CAPTK_WITH_TENSORRT
-    {"tensorrt", "int8", "int8-gpu", "captk build-engine --int8", open_tensorrt},
     {"tensorrt", "fp16", "fp16", "captk build-engine --fp16", open_tensorrt},
+    {"tensorrt", "int8", "int8-gpu", "captk build-engine --int8", open_tensorrt},
 #endif
 #ifdef CAPTK_WITH_ONNXRUNTIME
     {"onnxruntime", "int8", "int8-cpu", "captk calibrate PHOTOS", open_onnxruntime},

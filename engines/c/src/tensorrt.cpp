@@ -71,6 +71,7 @@ public:
         : file_(std::move(file)),
           inputs_(std::move(inputs)),
           all_(inputs_),
+          last_profile_(engine.getNbOptimizationProfiles() - 1),
           context_(engine.createExecutionContext(trt::ExecutionContextAllocationStrategy::kUSER_MANAGED)) {
         require(context_ != nullptr, file_, "cannot start, perhaps for lack of GPU memory");
         context_->setDeviceMemoryV2(scratch, engine.getDeviceMemorySizeV2());
@@ -105,6 +106,11 @@ private:
         replay_.reset();
         capture_tried_ = false;
         shape_ = {};
+        // The first profile takes every shape. A second is tuned for one photo.
+        if (const int32_t profile = batch == 1 ? last_profile_ : 0; profile != context_->getOptimizationProfile()) {
+            require(context_->setOptimizationProfileAsync(profile, stream), file_, "refuses one of its profiles");
+            for (const auto &[spec, address] : all_) context_->setTensorAddress(spec->name.c_str(), address);
+        }
         for (const Tensor &tensor : inputs_) {
             const Shape shape = tensor.spec->sized(batch, beam);
             trt::Dims dims{};
@@ -123,6 +129,7 @@ private:
 
     std::string file_;
     Bindings inputs_, all_;
+    int32_t last_profile_;
     std::unique_ptr<trt::IExecutionContext> context_;
     cuda::Replay replay_;
     std::pair<int, int> shape_;

@@ -26,3 +26,6 @@ endforeach()
 add_executable(resize resize.cpp ${LIBRARY}/src/resize.cpp)
 target_include_directories(resize PRIVATE ${LIBRARY}/include ${LIBRARY}/src)
 target_compile_options(resize PRIVATE -ffp-contract=off)
+
+add_executable(threads threads.cpp ${LIBRARY}/src/threads.cpp)
+target_include_directories(threads PRIVATE ${LIBRARY}/src)

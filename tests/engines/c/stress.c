@@ -41,6 +41,34 @@ static void refuse_bad_arguments(captk_captioner *captioner) {
     captk_close(NULL);
 }
 
+/* A struct from an older header, in a block of just its size so that AddressSanitizer sees any read past it. */
+static void *shortened(const void *options, size_t size) {
+    void *copy = malloc(size);
+    CHECK(copy != NULL);
+    memcpy(copy, options, size);
+    return memcpy(copy, &size, sizeof size);
+}
+
+static void accept_older_options(void) {
+    const captk_open_options open = {0, "onnxruntime", "fp32", -1, -1};
+    const captk_search_options search = {0, 3, 1, -1, NULL};
+    captk_open_options *old_open = shortened(&open, offsetof(captk_open_options, threads));
+    captk_search_options *old_search = shortened(&search, offsetof(captk_search_options, max_length));
+    captk_search_options odd = CAPTK_SEARCH_DEFAULTS;
+    captk_captioner *captioner;
+    captk_result result;
+    CHECK(captk_open(bundle, old_open, &captioner) == CAPTK_OK);
+    CHECK(captk_caption(captioner, images, 1, old_search, &result) == CAPTK_OK);
+    CHECK(strcmp(result.text, expected[0]) == 0);
+    odd.struct_size = sizeof odd - 1; /* It would end inside a pointer. */
+    REFUSED(captk_caption(captioner, images, 1, &odd, &result), "struct_size");
+    odd.struct_size = sizeof odd + 8;
+    REFUSED(captk_caption(captioner, images, 1, &odd, &result), "no newer");
+    captk_close(captioner);
+    free(old_open);
+    free(old_search);
+}
+
 static void *work(void *made) {
     captk_open_options options = CAPTK_OPEN_DEFAULTS;
     options.threads = 1;
@@ -79,6 +107,7 @@ int main(int argc, char **argv) {
         snprintf(expected[i], sizeof expected[i], "%s", result.text);
     }
     captk_close(captioner);
+    accept_older_options();
 
     pthread_t threads[THREADS];
     int made[THREADS] = {0}, total = 0;

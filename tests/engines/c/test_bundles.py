@@ -93,6 +93,16 @@ def test_auto_needs_trust_and_the_probe(library, bundle_copy, verdicts, toleranc
         assert (b"int8-cpu" in captioner.info.passed_over) == (taken == b"fp32")
 
 
+def test_another_back_ends_crash_or_fp32_failure_disables_nothing(library, bundle_copy):
+    fp32 = json.loads((bundle_copy / "manifest.json").read_text())["variants"][0]
+    failed = fp32 | {"checks": [{"backend": "eager", "passed": False, "photos": 40}]}
+    crashed = [{"backend": "eager", "passed": False, "photos": 0}, {"backend": "openvino", "passed": True}]
+    for others, taken in (([], b"fp32"), ([fp32 | {"name": "int8-cpu", "checks": crashed}], b"int8")):
+        edit(bundle_copy, ("variants",), [failed, *others])
+        with Captioner(library, bundle_copy) as captioner:
+            assert captioner.info.precision == taken
+
+
 def test_fuzzed_manifests_end_in_a_status_under_the_sanitizers(sanitized, run, bundle, tmp_path):
     text, rng = (bundle / "manifest.json").read_text(), random.Random(0)
     everywhere, folders = places(json.loads(text)), [tmp_path / str(case) for case in range(FUZZ_CASES)]

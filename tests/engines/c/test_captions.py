@@ -1,7 +1,7 @@
 """The library and its example say what Python says."""
 
+import json
 import subprocess
-from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from PIL import Image
 
 import captk
 from tests.engines.c.binding import BAD_ARGUMENT, UNAVAILABLE, Captioner, Failure
+from tests.engines.test_images import profile
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +32,15 @@ def test_words_and_scores_are_pythons(c, python, photos, options):
     expected = [(one.text, pytest.approx(one.score, abs=1e-3)) for one in python.caption_many(arrays, **options)]
     assert c.caption(arrays, **options) == expected
     assert c.caption(arrays[-1:], **options) == expected[-1:]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_a_bundle_of_format_1_still_captions(library, stored, precision):
+    rows = [row for row in map(json.loads, (stored / "captions.jsonl").read_text().splitlines()) if "caption" in row]
+    with Captioner(library, stored / "bundle", precision=precision) as captioner:
+        said = captioner.caption([np.asarray(Image.open(stored / row["path"])) for row in rows])
+    tolerance = 1e-3 if precision == "fp32" else 0.2
+    assert said == [(row["caption"], pytest.approx(row["score"], abs=tolerance)) for row in rows]
 
 
 @pytest.mark.parametrize(
@@ -71,7 +81,9 @@ def test_a_thousand_captions_on_threads_are_clean_under_the_sanitizers(sanitized
 
 
 def test_the_example_reads_photos_as_saved_and_goes_on_after_bad_ones(example, python, bundle, photos, tmp_path):
-    good = [tmp_path / name for name in ("turned[1].JPG", "large.jpg", "clear.png", "grey.png", "small.webp")]
+    good = [
+        tmp_path / name for name in ("turned[1].JPG", "large.jpg", "clear.png", "grey.png", "small.webp", "icc.png")
+    ]
     images = [Image.open(photo).convert("RGB") for photo in photos[::12]]
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -81,6 +93,9 @@ def test_the_example_reads_photos_as_saved_and_goes_on_after_bad_ones(example, p
     images[2].save(good[2])
     images[3].convert("L").save(good[3])
     images[4].save(good[4])
+    Image.open(next(photo for photo in photos if photo.name.startswith("red"))).save(
+        good[5], icc_profile=profile(swap=True)
+    )
     bad = [tmp_path / "absent.jpg", tmp_path / "cut.jpg", bundle / "vocabulary.txt"]
     bad[1].write_bytes(good[1].read_bytes()[:9000])
     done = subprocess.run([example, "--precision", "fp32", bundle, *bad, *good], capture_output=True, text=True)
@@ -101,4 +116,4 @@ def test_pkg_config_builds_a_program(installed, run, tmp_path, compiler):
     source.write_text("#include <captk.h>\n#include <stdio.h>\nint main(void) { return puts(captk_version()) < 0; }\n")
     flags = run("pkg-config", "--cflags", "--libs", "captk", PKG_CONFIG_PATH=str(installed / "lib" / "pkgconfig"))
     run(*compiler, "-Wall", "-Wpedantic", "-Werror", source, "-o", tmp_path / "main", *flags.split())
-    assert run(tmp_path / "main", LD_LIBRARY_PATH=str(installed / "lib")).strip() == version("captk")
+    assert run(tmp_path / "main", LD_LIBRARY_PATH=str(installed / "lib")).strip() == captk.__version__

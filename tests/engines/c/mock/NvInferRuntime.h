@@ -41,9 +41,13 @@ struct IExecutionContext {
 
     bool setInputShape(const char *name, const Dims &dims) {
         tensors.at(name).shape.assign(dims.d, dims.d + dims.nbDims);
-        batch = std::string(name) == "limits" || std::string(name) == "banned" ? batch : dims.d[0];
-        return true;
+        if (std::string(name) == "limits" || std::string(name) == "banned") return true;
+        batch = dims.d[0];
+        return profile == 0 || batch == 1;  // The second profile is for one photo.
     }
+
+    int32_t getOptimizationProfile() const { return profile; }
+    bool setOptimizationProfileAsync(int32_t index, cudaStream_t) { return (profile = index) < 2; }
 
     Dims getTensorShape(const std::string &name) const {
         const auto &shape = tensors.at(name.rfind("next_", 0) == 0 ? name.substr(5) : name).shape;
@@ -75,6 +79,7 @@ struct IExecutionContext {
     std::map<std::string, Declared> tensors;
     std::map<std::string, void *> addresses;
     int64_t batch;
+    int32_t profile = 0;
 };
 
 inline Ort::SessionOptions one_thread() {
@@ -94,6 +99,7 @@ struct ICudaEngine {
         for (const auto &name : session.GetOutputNames()) declare(name, false, session.GetOutputTypeInfo(outputs++));
     }
 
+    int32_t getNbOptimizationProfiles() const { return 2; }
     int64_t getDeviceMemorySizeV2() const { return 0; }
     TensorLocation getTensorLocation(const char *) const { return TensorLocation::kDEVICE; }
     DataType getTensorDataType(const char *name) const { return static_cast<DataType>(tensors.at(name).type); }
