@@ -1,12 +1,19 @@
+import errno
 import json
 import os
 import platform
 import shutil
 
+import msgspec
+import numpy as np
 import pytest
 from msgspec.structs import replace
+from PIL import Image
 
 import captk
+from captk.deploy import verify
+from captk.store.checkpoint import Checkpoint
+from captk.store.locate import cached_bundle_folder
 from captk_calibration.record import read_calibration
 from captk_calibration.variants import add_int8_cpu, stored_calibration
 from captk_engines.bundle import Bundle, editing
@@ -14,9 +21,13 @@ from captk_engines.bundle import Bundle, editing
 
 @pytest.fixture(scope="module")
 def calibrated(checkpoint, dataset, tmp_path_factory):
-    """A checkpoint that was calibrated, and then exported with no photos."""
+    """A checkpoint that was calibrated, and then exported with no photos and an empty cache."""
     folder = shutil.copytree(checkpoint, tmp_path_factory.mktemp("calibrated") / "model")
-    verification = captk.calibrate(dataset, folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CAPTK_CACHE", str(folder.with_name("first-cache")))
+        verification = captk.calibrate(dataset, folder)
+        (cached,) = folder.with_name("first-cache").glob("bundles/*")
+        assert cached_bundle_folder(Checkpoint.open(folder)) == cached  # The calibrated bundle is not made again.
     assert verification.passed
     assert {"int8-cpu", "int8-gpu", "fp16"} <= {row.variant for row in verification.comparisons}
     return folder, captk.export(folder, folder.with_name("bundle")).folder
@@ -24,8 +35,11 @@ def calibrated(checkpoint, dataset, tmp_path_factory):
 
 def test_an_export_gets_int8_and_its_verdict_from_the_checkpoint(calibrated, photos):
     checkpoint, bundle = calibrated
-    kept = read_calibration(checkpoint / "calibration.json").checks["int8-cpu"]
-    assert Bundle.open(bundle).manifest.variant("int8-cpu").checks == kept
+    kept, exported = read_calibration(checkpoint / "calibration.json"), Bundle.open(bundle)
+    assert exported.manifest.variant("fp16") is None  # So this is not the bundle that calibrate added to.
+    assert stored_calibration(exported).layers == kept.layers
+    assert exported.manifest.variant("int8-cpu").checks == kept.checks["int8-cpu"]
+    assert min(check.photos for check in kept.checks["int8-cpu"]) > 4  # More than an export has of its own.
     captioner = captk.Captioner.load(bundle)
     assert captioner.precision == "int8"
     for photo, caption in zip(photos[::5], captioner.caption_many(photos[::5]), strict=True):
@@ -74,6 +88,80 @@ def test_fp32_agrees_on_every_back_end_and_a_bad_photo_is_skipped(bundle_copy, p
         "onnxruntime": 1.0,
         "eager": 1.0,
     }.items()
+
+
+@pytest.fixture
+def cached(stored):
+    """A small calibrated checkpoint, and its bundle in the cache."""
+    checkpoint = Checkpoint.open(stored / "checkpoint")
+    return checkpoint, shutil.copytree(stored / "bundle", cached_bundle_folder(checkpoint))
+
+
+def with_other_ranges(path):
+    own = read_calibration(path)
+    layers = {key: replace(layer, unit=2 * layer.unit) for key, layer in own.layers.items()}
+    return msgspec.json.encode(replace(own, layers=layers))
+
+
+def test_new_ranges_get_a_new_bundle_and_new_verdicts_do_not(cached, stored):
+    checkpoint, bundle = cached
+    path = checkpoint.folder / "calibration.json"
+    before = read_calibration(path)
+    captk.verify([stored / "album"] * 4, checkpoint.folder, backend="onnxruntime", precision="int8")
+    after = read_calibration(path)
+    assert {check.backend: check.photos for check in after.checks["int8-cpu"]}["onnxruntime"] == 32
+    assert (after.layers, after.checks["fp16"]) == (before.layers, before.checks["fp16"])
+    assert captk.export(checkpoint.folder).folder == bundle
+    path.write_bytes(with_other_ranges(path))
+    assert cached_bundle_folder(checkpoint) != bundle
+
+
+def test_verify_never_writes_the_bundles_ranges_over_the_checkpoints(cached, stored):
+    checkpoint, bundle = cached
+    path = checkpoint.folder / "calibration.json"
+    with editing(bundle) as edit:
+        edit.put_calibration(with_other_ranges(path))
+    before = path.read_bytes()
+    captk.verify(stored / "album", checkpoint.folder, backend="onnxruntime", precision="int8")
+    assert path.read_bytes() == before
+
+
+def test_verify_needs_no_right_to_write_to_the_checkpoint(cached, stored, monkeypatch, caplog):
+    def refuse(path, content):  # File modes do not stop root.
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(verify, "write_whole", refuse)
+    assert captk.verify(stored / "album", cached[0].folder, backend="onnxruntime", precision="int8").passed
+    assert "calibration.json: Read-only file system" in caplog.text
+
+
+def test_a_calibration_on_dark_frames_does_not_replace_a_good_one(calibrated, tmp_path):
+    checkpoint = Checkpoint.open(calibrated[0])
+    bundle = captk.export(checkpoint.folder).folder
+    for seed in range(40):
+        frame = np.random.default_rng(seed).integers(3, size=(32, 32, 3), dtype=np.uint8)
+        Image.fromarray(frame).save(tmp_path / f"{seed}.png")
+
+    def files():
+        return {path: path.read_bytes() for path in (*checkpoint.folder.iterdir(), *bundle.iterdir())}
+
+    before = files()
+    verification = captk.calibrate(sorted(tmp_path.glob("*.png")), checkpoint.folder)
+    assert not verification.passed
+    assert "fails on ordinary photos" in verification.as_table()
+    assert files() == before
+
+
+def test_one_back_ends_failure_leaves_fp32_to_the_others(stored):
+    with editing(stored / "bundle") as edit:
+        fp32, int8 = edit.bundle.manifest.fp32, edit.bundle.manifest.variant("int8-cpu")
+        failed = replace(fp32.checks[0], backend="onnxruntime", passed=False)
+        edit.put_variant(replace(fp32, checks=(failed,)))
+    assert Bundle.open(stored / "bundle").manifest.fp32.trusted("openvino")
+    assert not Bundle.open(stored / "bundle").manifest.fp32.trusted("onnxruntime")
+    passed = replace(failed, backend="simulation", passed=True)
+    assert replace(int8, checks=(passed, replace(failed, photos=0))).trusted("openvino")  # A crash.
+    assert not replace(int8, checks=(passed, failed)).trusted("openvino")
 
 
 def test_too_few_photos_are_refused(bundle_copy, photos):

@@ -1,8 +1,12 @@
-"""`export`: from a checkpoint to a bundle that appears whole or not at all."""
+"""`export`: from a checkpoint to a bundle that appears whole or not at all.
+
+Read downwards: find the checkpoint, see whether the cache has its bundle, load the model, write the graphs.
+"""
 
 import hashlib
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,29 +34,50 @@ if TYPE_CHECKING:
 def export(model: Model = None, out: str | Path | None = None, overwrite: bool = False) -> Bundle:
     """Export to the user's cache, and copy that bundle, with all that has been added to it, to the folder `out`."""
     checkpoint = find_checkpoint(model)
-    if out:
-        require_replaceable(Path(out))  # Before the long part.
-    folder = cached_bundle_folder(checkpoint)
-    with locked(_lock_of(folder)):
-        if (overwrite and not out) or not _is_current(folder, checkpoint):
-            _write(checkpoint, folder)
     if not out:
-        return Bundle.open(folder)
-    with locked(_lock_of(Path(out).resolve())):
-        return copy_bundle(folder, Path(out).resolve(), overwrite)
+        return _cached_bundle(checkpoint, usable=lambda folder: not overwrite and is_whole(folder))
+    require_replaceable(Path(out))  # Before the long part.
+    bundle, target = _cached_bundle(checkpoint, usable=is_whole), Path(out).resolve()
+    with locked(lock_of(target)):
+        return copy_bundle(bundle.folder, target, overwrite)
 
 
 def find_bundle(model: Model) -> Bundle:
     """The model's bundle. A checkpoint's is exported into the user's cache the first time."""
     folder = find_folder(model)
-    if not is_bundle(folder):
-        checkpoint = Checkpoint.open(folder)
-        folder = cached_bundle_folder(checkpoint)
-        if not is_bundle(folder):
-            with locked(_lock_of(folder)):
-                if not is_bundle(folder):
-                    _write(checkpoint, folder)
+    return Bundle.open(folder) if is_bundle(folder) else _cached_bundle(Checkpoint.open(folder), usable=is_bundle)
+
+
+def _cached_bundle(checkpoint: Checkpoint, usable: Callable[[Path], bool]) -> Bundle:
+    folder = cached_bundle_folder(checkpoint)
+    if not usable(folder):
+        with locked(lock_of(folder)):
+            if not usable(folder):  # Another process may have made it while this one waited.
+                write_checkpoint(checkpoint, folder)
     return Bundle.open(folder)
+
+
+def write_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
+    """Load the model, write its FP32 graphs, and add the variants that a CPU runs. Any bundle there is replaced."""
+    try:
+        from captk.models.model import CaptionModel
+        from captk_calibration.record import read_calibration
+        from captk_calibration.variants import add_variants
+    except ImportError as error:
+        raise CaptkError(
+            f"exporting needs {error.name}, which this lean install lacks; export on another machine and pass the "
+            "bundle as --model"
+        ) from error
+
+    if sys.stderr.isatty():  # Someone is watching the imports and the download. In a log, a failure stays one line.
+        log.info(f"loading the encoders of {checkpoint_name(checkpoint)}")
+    model = CaptionModel.load(checkpoint)
+    with staged(folder) as draft:
+        remove_drafts(folder)
+        log.info(f"exporting to ONNX in {folder}, and checking against PyTorch")
+        write_model(model, draft, checkpoint)
+        del model
+        add_variants(draft, read_calibration(checkpoint.folder / CALIBRATION))
 
 
 def write_model(model: "CaptionModel", folder: Path, checkpoint: Checkpoint | None = None) -> Bundle:
@@ -75,33 +100,12 @@ def write_model(model: "CaptionModel", folder: Path, checkpoint: Checkpoint | No
     return write_bundle(exportable, folder, SAMPLES)
 
 
-def _write(checkpoint: Checkpoint, folder: Path) -> None:
-    try:
-        from captk.models.model import CaptionModel
-        from captk_calibration.record import read_calibration
-        from captk_calibration.variants import add_variants
-    except ImportError as error:
-        raise CaptkError(
-            f"exporting needs {error.name}, which this lean install lacks; export on another machine and pass the "
-            "bundle as --model"
-        ) from error
-
-    remove_drafts(folder)
-    if sys.stderr.isatty():  # Someone is watching the imports and the download. In a log, a failure stays one line.
-        log.info(f"loading the encoders of {checkpoint_name(checkpoint)}")
-    model = CaptionModel.load(checkpoint)
-    with staged(folder) as draft:
-        log.info(f"exporting to ONNX and checking against PyTorch; {folder} keeps the result for later runs")
-        write_model(model, draft, checkpoint)
-        del model
-        add_variants(draft, read_calibration(checkpoint.folder / CALIBRATION))
+def move_cached_bundle(folder: Path, checkpoint: Checkpoint) -> None:
+    """Follow a checkpoint that was just given this bundle's ranges, and so has a new place in the cache."""
+    if (target := cached_bundle_folder(checkpoint)) != folder:
+        with locked(lock_of(target)), staged(target) as draft:
+            folder.rename(draft)
 
 
-def _lock_of(folder: Path) -> Path:
+def lock_of(folder: Path) -> Path:
     return cache_dir("locks") / hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]
-
-
-def _is_current(folder: Path, checkpoint: Checkpoint) -> bool:
-    if not is_whole(folder):
-        return False
-    return Bundle.open(folder).manifest.calibration is not None or not (checkpoint.folder / CALIBRATION).exists()

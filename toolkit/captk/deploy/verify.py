@@ -1,7 +1,9 @@
 """`verify`: the proof that each variant and back end still says the same things as FP32."""
 
+import dataclasses
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,12 +11,15 @@ import msgspec
 from msgspec.structs import replace
 
 from captk.data import Example
-from captk.deploy.export import find_bundle
+from captk.deploy.export import find_bundle, move_cached_bundle
 from captk.metrics import Scores, paired_interval, score_captions
 from captk.photos.choosing import Photos, choose_photos
 from captk.pytorch_backends.routes import ROUTES
+from captk.reporting.tables import aligned
+from captk.store.checkpoint import Checkpoint
 from captk.store.locate import CALIBRATION, SHIPPED, Model, find_folder, is_bundle
 from captk_calibration.compare import Outputs, collect, judge
+from captk_calibration.record import read_calibration
 from captk_calibration.simulation import SIMULATED_ROUTES
 from captk_calibration.variants import stored_calibration
 from captk_engines.backends.base import Crashed, Unavailable
@@ -61,24 +66,22 @@ class Verification:
 
     def as_table(self) -> str:
         cider = "" if self.cider is None else f", whose CIDEr is {100 * self.cider:.1f}"
-        lines = [
-            f"Against {self.reference} on {self.photos} photos{cider}",
-            f"{'back end':<18}{'variant':<10}{'similarity':>10}{'equal':>8}  {'CIDEr change (95%)':<22}verdict",
-        ]
+        rows = [["back end", "variant", "similarity", "equal", "CIDEr change (95%)", "verdict"]]
         details = []
         for row in self.comparisons:
             check, change = row.check, "-"
             if check.cider_change is not None and row.cider_interval:
                 low, high = (100 * end for end in row.cider_interval)
                 change = f"{100 * check.cider_change:+.1f} ({low:+.1f} to {high:+.1f})"
-            figures = f"{check.similarity:>10.5f}{check.equal:>8.1%}  {change:<22}"
-            lines.append(f"{check.backend:<18}{row.variant:<10}{figures}{'pass' if check.passed else 'FAIL'}")
+            figures = f"{check.similarity:.5f}", f"{check.equal:.1%}", change
+            rows.append([check.backend, row.variant, *figures, "pass" if check.passed else "FAIL"])
             if row.failure:
                 details += ["", row.failure]
             if row.differences:
                 details += ["", f"Where {check.backend} {row.variant} differs most"]
             for each in row.differences:
                 details += [f"  {each.photo}", f"    fp32: {each.fp32}", f"    here: {each.found}"]
+        lines = [f"Against {self.reference} on {self.photos} photos{cider}", aligned(rows, 2)]
         if self.cider is None:
             lines.append("No CIDEr: name a data set's file of captions to get it.")
         if self.not_run:
@@ -105,17 +108,23 @@ def verify(
     if backend != AUTO or not routes:
         routes = matching(everything, backend, precision)
     examples = choose_photos(photos, images, limit)
-    verification = verify_routes(find_bundle(model), examples, routes, beam)
+    bundle = find_bundle(model)
+    verification = verify_routes(bundle, examples, routes, beam)
     if not verification.comparisons and verification.not_run:
         raise CaptkError(f"nothing could be compared: {[*verification.not_run.values()][-1]}")
-    update_checkpoint(model)
+    update_checkpoint(model, bundle.folder, new_ranges=False)
     return verification
 
 
-def verify_routes(bundle: Bundle, examples: Sequence[Example], routes: Sequence[Route], beam: int = 3) -> Verification:
+def verify_routes(
+    bundle: Bundle, examples: Sequence[Example], routes: Sequence[Route], beam: int = 3, samples: Sequence[Path] = ()
+) -> Verification:
+    """A route must also pass on `samples`, which are judged apart so that the other photos cannot outweigh them."""
     runner, _ = select(bundle, AUTO, "fp32", CPU_ROUTES)
     reference_name = f"{runner.backend.name} fp32"
-    reference = _run(runner, examples, beam)
+    with closing(runner.backend):
+        reference = _run(runner, [example.photo for example in examples], beam)
+        on_samples = _run(runner, samples, beam) if samples else None
     scores = _score(reference, examples)
     comparisons: list[Comparison] = []
     not_run = {}
@@ -132,17 +141,22 @@ def verify_routes(bundle: Bundle, examples: Sequence[Example], routes: Sequence[
         except Unavailable as reason:
             not_run[str(route)] = str(reason)
             continue
-        comparisons.append(_compare(runner, examples, beam, reference, scores))
+        with closing(runner.backend):
+            row = _compare(runner, examples, beam, reference, scores)
+            if on_samples and not (check := judge(runner, on_samples, _run(runner, samples, beam))).passed:
+                failure = (
+                    f"{route} fails on ordinary photos: on captk's samples its similarity is {check.similarity:.3f}; "
+                    "calibrate on more varied photos"
+                )
+                row = dataclasses.replace(row, check=replace(row.check, passed=False), failure=row.failure or failure)
+        comparisons.append(row)
     _record(bundle.folder, comparisons)
     return Verification(reference_name, len(examples), scores.cider if scores else None, tuple(comparisons), not_run)
 
 
-def _run(runner: Runner, examples: Sequence[Example], beam: int) -> Outputs:
-    try:
-        shown: Iterator[Example] = progress(examples, f"{runner.backend.name} {runner.variant.name}")
-        return collect(runner, (load_pixels(example.photo, runner.bundle.manifest.sizes) for example in shown), beam)
-    finally:
-        runner.backend.close()
+def _run(runner: Runner, photos: Sequence[Path], beam: int) -> Outputs:
+    shown = progress(photos, f"{runner.backend.name} {runner.variant.name}")
+    return collect(runner, (load_pixels(photo, runner.bundle.manifest.sizes) for photo in shown), beam)
 
 
 def _score(outputs: Outputs, examples: Sequence[Example]) -> Scores | None:
@@ -156,7 +170,7 @@ def _compare(runner: Runner, examples: Sequence[Example], beam: int, fp32: Outpu
         run_probe(runner)
     except Unavailable as error:
         probe_failure = str(error)
-    found = _run(runner, examples, beam)
+    found = _run(runner, [example.photo for example in examples], beam)
     scores, cider, interval = _score(found, examples), None, None
     if scores and base:
         interval = paired_interval(scores.cider_per_photo, base.cider_per_photo)
@@ -170,33 +184,50 @@ def _compare(runner: Runner, examples: Sequence[Example], beam: int, fp32: Outpu
 
 
 def _record(folder: Path, comparisons: Sequence[Comparison]) -> None:
-    """A verdict replaces that back end's last one, except that a pass on fewer photos overturns nothing."""
     try:
         with editing(folder) as edit:
             for row in comparisons:
                 if variant := edit.bundle.manifest.variant(row.variant):
-                    checks = {check.backend: check for check in variant.checks}
-                    known = checks.get(row.check.backend)
-                    if known is None or not row.check.passed or row.check.photos >= known.photos:
-                        checks[row.check.backend] = row.check
-                    elif not known.passed:
-                        log.warning(
-                            f"{known.backend} {row.variant} stays failed, by its verdict on {known.photos} photos"
-                        )
-                    edit.put_variant(replace(variant, checks=tuple(checks.values())))
+                    checks = merged_checks(variant.checks, [row.check])
+                    for kept in checks:
+                        if kept.backend == row.check.backend and row.check.passed and not kept.passed:
+                            log.warning(
+                                f"{kept.backend} {row.variant} stays failed, by its verdict on {kept.photos} photos"
+                            )
+                    edit.put_variant(replace(variant, checks=checks))
     except OSError as error:
         log.warning(f"the verdicts were not written to {folder}: {error.strerror}")
 
 
-def update_checkpoint(model: Model) -> None:
-    """A checkpoint of the user's keeps its bundle's calibration and verdicts, which would be lost with the cache."""
-    source = find_folder(model)
-    if not is_bundle(source) and source.parent != SHIPPED:
-        keep_calibration(find_bundle(model), source)
+def merged_checks(old: Sequence[Check], new: Sequence[Check]) -> tuple[Check, ...]:
+    """A verdict replaces that back end's last one, except that a pass on fewer photos overturns nothing."""
+    checks = {check.backend: check for check in old}
+    for check in new:
+        if not check.passed or check.photos >= checks.get(check.backend, check).photos:
+            checks[check.backend] = check
+    return tuple(checks.values())
 
 
-def keep_calibration(bundle: Bundle, checkpoint: Path) -> None:
-    """Copy a bundle's calibration to a checkpoint, with the verdicts that its variants have by now."""
-    if calibration := stored_calibration(bundle):
-        checks = {variant.name: variant.checks for variant in bundle.manifest.variants if variant.precision != "fp32"}
-        write_whole(checkpoint / CALIBRATION, msgspec.json.encode(msgspec.structs.replace(calibration, checks=checks)))
+def update_checkpoint(model: Model, folder: Path, *, new_ranges: bool) -> None:
+    """A checkpoint of the user's keeps the verdicts of its bundle in `folder`, which would be lost with the cache.
+
+    Only with `new_ranges` does it take the bundle's ranges. Verdicts on other ranges than its own are no use to it.
+    """
+    source, bundle = find_folder(model), Bundle.open(folder)
+    if is_bundle(source) or source.parent == SHIPPED or not (calibration := stored_calibration(bundle)):
+        return
+    checks: dict[str, tuple[Check, ...]] = {}
+    if not new_ranges:
+        own = read_calibration(source / CALIBRATION)
+        if own is None or replace(own, checks={}) != replace(calibration, checks={}):
+            return
+        checks = dict(own.checks)
+    for variant in bundle.manifest.variants:
+        if variant.precision != "fp32":
+            checks[variant.name] = merged_checks(checks.get(variant.name, ()), variant.checks)
+    try:
+        write_whole(source / CALIBRATION, msgspec.json.encode(replace(calibration, checks=checks)))
+    except OSError as error:
+        log.warning(f"cannot write {source / CALIBRATION}: {error.strerror}; only the cache has the results")
+    else:
+        move_cached_bundle(folder, Checkpoint.open(source))

@@ -3,6 +3,8 @@
 import hashlib
 from pathlib import Path
 
+import msgspec
+
 from captk.store.checkpoint import RECORD, Checkpoint
 from captk_engines.backends.base import Unavailable
 from captk_engines.bundle import MANIFEST, Bundle
@@ -60,7 +62,21 @@ def checkpoint_of(bundle: Bundle) -> Checkpoint:
 
 
 def cached_bundle_folder(checkpoint: Checkpoint) -> Path:
-    """Where the user's cache keeps this checkpoint's bundle, whether or not it has been made."""
+    """Where the user's cache keeps this checkpoint's bundle, whether or not it has been made.
+
+    The name changes with all that the graphs are made from. Verdicts are not part of it.
+    """
     identity = f"{EXPORT_REVISION} {checkpoint_name(checkpoint)}".encode(errors="surrogateescape")
-    identity += (checkpoint.folder / RECORD).read_bytes()
+    identity += (checkpoint.folder / RECORD).read_bytes() + _ranges_in(checkpoint.folder / CALIBRATION)
     return cache_dir("bundles") / f"{checkpoint.folder.resolve().name}-{hashlib.sha256(identity).hexdigest()[:12]}"
+
+
+def _ranges_in(calibration: Path) -> bytes:
+    if not calibration.is_file():
+        return b""
+    content = calibration.read_bytes()
+    try:
+        fields = msgspec.json.decode(content, type=dict[str, msgspec.Raw])  # Not parsed further: every start does this.
+    except msgspec.DecodeError:
+        return content  # The export will say what is wrong with it.
+    return b"".join(value for name, value in fields.items() if name != "checks")
