@@ -178,6 +178,22 @@ def test_other_sites_cannot_post(start, photos):
         assert post(client, photo, **headers).status_code == status, headers
 
 
+def test_the_page_can_post_through_a_plain_http_proxy(start, photos):
+    """Over plain HTTP a browser sends no Sec-Fetch-Site."""
+    client, photo = start(allowed_hosts=("photos.test", "192.0.2.7")), photos[0].read_bytes()
+    for status, origin, host in [
+        (200, "http://photos.test", "127.0.0.1:8000"),  # nginx's default.
+        (200, "http://192.0.2.7:8080", "127.0.0.1:8000"),
+        (200, "http://photos.test:8080", "photos.test"),  # proxy_set_header Host $host
+        (200, "http://photos.test", "photos.test:80"),  # $host:$server_port
+        (403, "http://photos.test:9999", "photos.test:8000"),
+        (403, "http://photos.test.elsewhere.test", "127.0.0.1:8000"),
+        (403, "http://elsewhere.test", "photos.test"),
+        (403, "http://127.0.0.1:1", "photos.test"),
+    ]:
+        assert post(client, photo, Origin=origin, Host=host).status_code == status, (origin, host)
+
+
 @pytest.mark.parametrize(
     ("loopback", "allowed", "served", "refused"),
     [

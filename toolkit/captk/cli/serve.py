@@ -16,7 +16,7 @@ def run(
     max_queue: Annotated[int, Option(help="Requests at once. More are answered 503.")] = ServerSettings.max_queue,
     max_upload_mb: Annotated[float, Option(help="Larger uploads are answered 413.")] = ServerSettings.max_upload_mb,
     allow_host: Annotated[
-        list[str] | None, Option(help="A name to answer to, besides localhost and IP addresses. May be repeated.")
+        list[str] | None, Option(help="A name to answer to besides localhost, such as a proxy's. May be repeated.")
     ] = None,
 ) -> None:
     """Serve captions over HTTP, with a page to drop photos on."""

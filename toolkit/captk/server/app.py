@@ -63,13 +63,14 @@ _BODY = {"requestBody": {"required": True, "content": {"multipart/form-data": {"
 def build_app(batcher: Batcher, settings: ServerSettings, loopback: bool) -> FastAPI:
     """On a network the server goes by names that it cannot know, so there it checks them only if some are listed."""
     uploads = Uploads(settings)
-    names = {host_name(name) for name in (settings.host, *settings.allowed_hosts)}
+    public_names = {host_name(name) for name in settings.allowed_hosts}
+    names = public_names | {host_name(settings.host)}
 
     async def check_caller(request: Request) -> None:
         if loopback or settings.allowed_hosts:
             require_known_host(request, names)
         if request.method == "POST":
-            require_same_origin(request)
+            require_same_origin(request, public_names)
 
     app = FastAPI(
         title="captk",
