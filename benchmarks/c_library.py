@@ -12,7 +12,8 @@ from pathlib import Path
 from statistics import median
 
 import captk
-from captk_engines.images import PHOTO_SUFFIXES, load_pixels
+from captk.photos.choosing import choose_photos
+from captk_engines.images import load_pixels
 from tests.engines.c.binding import Captioner
 
 ROUNDS = 3
@@ -80,7 +81,7 @@ def main() -> None:
     parser.add_argument("--precision", default="fp32")
     parser.add_argument("--agreement", choices=["pixels", "files"], help="on pixels at the model's size, or on files")
     args = parser.parse_args()
-    photos = sorted(path for path in args.photos.iterdir() if path.suffix.lower() in PHOTO_SUFFIXES)[:200]
+    photos = [one.photo for one in choose_photos(args.photos, limit=200)]
     (agreement if args.agreement else speed)(args, photos)
 
 

@@ -61,7 +61,7 @@ class Pipeline:
 
     def __call__(self, photo: Path) -> str:
         self.runtime.encode(load_plainly(photo, self.model.encoder.sizes))
-        return " ".join(self.model.vocabulary.decode(self._search()))
+        return self.model.vocabulary.text(self._search())
 
     def _search(self) -> list[int]:
         words, state = first_inputs(self.model)

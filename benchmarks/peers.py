@@ -25,15 +25,16 @@ from peer_runtimes import PEERS, Artefacts
 from peer_search import BEAM, Pipeline
 
 from captk import Caption, Captioner, CaptkError
-from captk.bench.photos import timing_photos
 from captk.bench.results import USUAL_WORDS
 from captk.bench.subject import Subject
 from captk.bench.timing import interleave
 from captk.data import read_dataset
 from captk.evaluation import evaluate_captioner
 from captk.info import describe_machine, hardware, installed_versions
+from captk.photos.choosing import choose_photos
 from captk.pytorch_backends.routes import EAGER
 from captk.reporting.tables import figure, markdown
+from captk.store.locate import SAMPLES
 from captk_engines.progress import log
 from captk_engines.storage import cache_dir, write_json
 
@@ -151,8 +152,8 @@ def score(peers: dict[str, Captioning], data: Path) -> tuple[list[dict[str, Any]
 def main(arguments: Sequence[str] | None = None) -> None:
     options = parse(arguments)
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The peers run on the CPU, so captk and eager must too.
-    photos = timing_photos(options.images)
-    calibration = timing_photos(options.calibration) if options.calibration else photos
+    photos = [one.photo for one in choose_photos(options.images or SAMPLES, limit=64)]
+    calibration = [one.photo for one in choose_photos(options.calibration or photos, limit=64)]
     subject = Subject.find(options.model, options.recipe, calibration)
     peers = assemble(subject, options.score_only or options.only or PEERS, calibration)
     if options.score:

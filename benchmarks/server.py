@@ -24,7 +24,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from captk_engines.images import PHOTO_SUFFIXES
+from captk.photos.choosing import choose_photos
 from captk_engines.machine import cpu_identity
 
 CLIENTS = 16
@@ -118,7 +118,7 @@ def main() -> None:
     parser.add_argument("photos", type=Path)
     parser.add_argument("--seconds", type=float, default=8)
     arguments = parser.parse_args()
-    paths = sorted(path for path in arguments.photos.rglob("*") if path.suffix.lower() in PHOTO_SUFFIXES)[:MOST_PHOTOS]
+    paths = [one.photo for one in choose_photos(arguments.photos, limit=MOST_PHOTOS)]
     if not paths:
         parser.error(f"{arguments.photos} holds no photos")
 

@@ -1,4 +1,5 @@
 import csv
+import os
 import re
 import shutil
 from dataclasses import replace
@@ -9,8 +10,8 @@ import pytest
 from captk import CaptkError, UsageError
 from captk.data import Dataset, read_dataset
 from captk.metrics import score_captions
-from captk.models.encoders.names import ALIASES
 from captk.store.checkpoint import Checkpoint
+from captk.store.encoder_names import ALIASES
 from captk.store.recipe import load_recipe
 from captk.study import Cell, study
 from captk.study.comparisons import compare_embeddings, compare_fusions
@@ -85,11 +86,14 @@ def test_other_settings_are_not_given_an_old_result(small, finished):
 
 def test_cells_of_one_architecture_share_a_latency_that_is_kept(small, finished, monkeypatch):
     arguments = small | {"encoders": small["encoders"][:1], "latency": True}
+    monkeypatch.setenv("CAPTK_CACHE", str(cache := small["out"].parent / "cache"))
     found = study(**arguments)
+    assert not [*cache.glob("bundles/*"), *cache.glob("compiled/*")]
+    assert os.environ["CAPTK_CACHE"] == str(cache)
     assert found.cells[0].latency == found.cells[1].latency and found.cells[0].latency.median_ms > 0
     assert [path.suffix for path in (found.folder / "latency").iterdir()] == [".json"]
     assert "Latency, ms" in as_markdown(found) and found.cells[0].latency.route in found.method
-    monkeypatch.delattr("captk.study.latency.export")
+    monkeypatch.delattr("captk.study.latency.write_checkpoint")
     assert study(**arguments).cells == found.cells
 
 

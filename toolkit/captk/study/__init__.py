@@ -1,6 +1,6 @@
 """The paper's experiment: encoders and their fusions against word embeddings."""
 
-from captk.study.results import Cell, Study
+from captk.study.results import Cell, Contrast, Latency, Outcome, Study
 from captk.study.run import study
 
-__all__ = ["Cell", "Study", "study"]
+__all__ = ["Cell", "Contrast", "Latency", "Outcome", "Study", "study"]

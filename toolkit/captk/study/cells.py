@@ -62,7 +62,7 @@ def _score(checkpoint: Checkpoint, division: Division) -> Outcome:
         if not photos:
             raise CaptkError(f"no test photo can be read: {first}")
         log.warning(f"left {len(features.failed)} photos out of the scores; the first: {first}")
-    captions = [" ".join(model.vocabulary.decode(ids)) for ids in said]
+    captions = [model.vocabulary.text(ids) for ids in said]
     return Outcome(
         scores=score_captions(captions, [photo.example.captions for photo in photos]),
         captions=dict(zip(places, captions, strict=True)),

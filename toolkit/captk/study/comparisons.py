@@ -6,10 +6,10 @@ from itertools import combinations
 import numpy as np
 
 from captk.metrics import paired_interval
-from captk.study.results import Cell, Comparison, Outcome
+from captk.study.results import Cell, Contrast, Outcome
 
 
-def compare_fusions(cells: Sequence[Cell]) -> Iterator[Comparison]:
+def compare_fusions(cells: Sequence[Cell]) -> Iterator[Contrast]:
     """Each fusion against the best of its own encoders that the grid has alone, with the same embedding."""
     grid = _grid(cells)
     for (encoders, embedding), fused in grid.items():
@@ -19,7 +19,7 @@ def compare_fusions(cells: Sequence[Cell]) -> Iterator[Comparison]:
             yield _compare(" + ".join(encoders), best, f"with {embedding}", [(fused, alone[best])])
 
 
-def compare_embeddings(cells: Sequence[Cell]) -> Iterator[Comparison]:
+def compare_embeddings(cells: Sequence[Cell]) -> Iterator[Contrast]:
     """Each pair of embeddings, averaged over the encoder sets on which both were trained."""
     grid = _grid(cells)
     for second, first in combinations(dict.fromkeys(embedding for _, embedding in grid), 2):
@@ -33,7 +33,7 @@ def _grid(cells: Sequence[Cell]) -> dict[tuple[tuple[str, ...], str], Outcome]:
     return {(cell.recipe.encoders, cell.recipe.embedding): cell.outcome for cell in cells if cell.outcome}
 
 
-def _compare(first: str, second: str, where: str, pairs: Sequence[tuple[Outcome, Outcome]]) -> Comparison:
+def _compare(first: str, second: str, where: str, pairs: Sequence[tuple[Outcome, Outcome]]) -> Contrast:
     # A photo is the unit that is resampled, so the encoder sets are averaged within each photo first.
     shared = list(set.intersection(*(set(outcome.captions) for pair in pairs for outcome in pair)))
 
@@ -42,4 +42,4 @@ def _compare(first: str, second: str, where: str, pairs: Sequence[tuple[Outcome,
         return [scores[place] for place in sorted(shared)]
 
     ours, theirs = np.mean([[per_photo(outcome) for outcome in pair] for pair in pairs], 0)
-    return Comparison(first, second, where, float((ours - theirs).mean()), paired_interval(ours, theirs))
+    return Contrast(first, second, where, float((ours - theirs).mean()), paired_interval(ours, theirs))

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from captk.models.encoders.names import split_fusion
+from captk.store.encoder_names import split_fusion
 from captk.store.recipe import Recipe, load_recipe
 from captk_engines.errors import UsageError
 
@@ -34,12 +34,8 @@ def plan(
     if paper:
         encoders, embeddings = encoders or (*PAPER_ENCODERS, *PAPER_FUSIONS), embeddings or PAPER_EMBEDDINGS
         changes["grey"] = changes.get("grey") is not False
-    if isinstance(recipe, Recipe):
-        base = replace(recipe, **{key: value for key, value in changes.items() if value is not None})
-    else:
-        base = load_recipe(recipe or ("paper" if paper else "quick"), **changes)
-    own = tuple(name for fusion in base.encoders for name in split_fusion(fusion))
-    sets = dict.fromkeys(tuple(split_fusion(fusion)) for fusion in encoders) or {own: None}
+    base = load_recipe(recipe or ("paper" if paper else "quick"), **changes)
+    sets = dict.fromkeys(tuple(split_fusion(fusion)) for fusion in encoders) or {base.encoders: None}
     if any(not name.strip() for names in (*sets, embeddings) for name in names):
         raise UsageError("an encoder or embedding has an empty name; write a fusion as --encoder a+b")
     vectors = dict.fromkeys(embeddings or [base.embedding])

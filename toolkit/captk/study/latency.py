@@ -1,8 +1,9 @@
 """A cell's latency, from `bench`. Cells that differ only in their weights share one measurement."""
 
 import hashlib
-from collections.abc import Sequence
-from contextlib import suppress
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -10,8 +11,9 @@ from msgspec.structs import replace
 
 from captk.bench import bench
 from captk.bench.results import USUAL_BEAM, USUAL_WORDS
-from captk.deploy.export import export
+from captk.deploy.export import write_checkpoint
 from captk.info import hardware, installed_versions
+from captk.store.checkpoint import Checkpoint
 from captk.study.results import Cell, Latency
 from captk_engines.errors import CaptkError
 from captk_engines.progress import log
@@ -40,25 +42,38 @@ def _latency(cell: Cell, photos: Sequence[Path], saved: Path) -> Latency | None:
     with suppress(FileNotFoundError, msgspec.DecodeError):
         return msgspec.json.decode(saved.read_bytes(), type=Latency)
     log.info(f"timing {cell}")
-    scratch = saved.parent / "bundle"  # Not kept: each holds a copy of its encoders.
     try:
-        export(cell.folder, scratch, overwrite=True)
-        (row,) = bench(
-            scratch,
-            images=photos,
-            backends=[AUTO],
-            batches=[1],
-            beams=[USUAL_BEAM],
-            runs=_RUNS,
-            words=USUAL_WORDS,
-            baseline=False,
-            startup=False,
-        ).rows
+        with _scratch_cache(saved.parent / "scratch") as scratch:
+            write_checkpoint(Checkpoint.open(cell.folder), scratch / "bundle")
+            (row,) = bench(
+                scratch / "bundle",
+                images=photos,
+                backends=[AUTO],
+                batches=[1],
+                beams=[USUAL_BEAM],
+                runs=_RUNS,
+                words=USUAL_WORDS,
+                baseline=False,
+                startup=False,
+            ).rows
     except CaptkError as error:
         log.warning(f"no latency for {cell}: {error}")
         return None
-    finally:
-        remove(scratch)
     latency = Latency(row.median_ms, f"{row.backend} {row.variant}")
     write_json(saved, latency)
     return latency
+
+
+@contextmanager
+def _scratch_cache(folder: Path) -> Iterator[Path]:
+    """Stands in for the user's cache, and is deleted: a bundle and its compiled graphs each copy the encoders."""
+    before = os.environ.get("CAPTK_CACHE")
+    os.environ["CAPTK_CACHE"] = str(folder.resolve())
+    try:
+        yield folder
+    finally:
+        if before is None:
+            del os.environ["CAPTK_CACHE"]
+        else:
+            os.environ["CAPTK_CACHE"] = before
+        remove(folder)

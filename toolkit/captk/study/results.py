@@ -43,7 +43,7 @@ class Cell(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Contrast:
     """The CIDEr of `first` less that of `second` on the same photos, on pycocoevalcap's scale."""
 
     first: str
@@ -61,8 +61,8 @@ class Comparison:
 class Study:
     folder: Path
     cells: tuple[Cell, ...]
-    fusions: tuple[Comparison, ...]
-    embeddings: tuple[Comparison, ...]
+    fusions: tuple[Contrast, ...]
+    embeddings: tuple[Contrast, ...]
     method: str
 
     @property

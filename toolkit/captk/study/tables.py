@@ -8,7 +8,7 @@ from typing import NamedTuple
 from captk.bulk.layouts import as_text
 from captk.metrics.scores import METRICS
 from captk.reporting.tables import figure, markdown
-from captk.study.results import Cell, Comparison, Study
+from captk.study.results import Cell, Contrast, Study
 
 _COLUMNS = (
     *("encoders", "embedding", "decoder", *METRICS, "bleu4_low", "bleu4_high", "cider_low", "cider_high", "photos"),
@@ -88,7 +88,7 @@ def _score_rows(study: Study) -> list[list[str]]:
     return rows
 
 
-def _comparison_rows(first: str, second: str, comparisons: Sequence[Comparison]) -> list[list[str]]:
+def _comparison_rows(first: str, second: str, comparisons: Sequence[Contrast]) -> list[list[str]]:
     rows = [[first, second, "Compared", "Verdict", "CIDEr change (paired 95% interval)"]]
     for item in comparisons:
         change = f"{100 * item.difference:+.1f} ({100 * item.interval.low:+.1f} to {100 * item.interval.high:+.1f})"
