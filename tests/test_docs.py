@@ -1,10 +1,13 @@
-"""The docs' commands run, on the tiny model in place of the shipped ones, and their links lead somewhere."""
+"""The docs' commands and Python run, on the tiny model in place of the shipped ones, and their links lead somewhere."""
 
+import asyncio
 import csv
 import json
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,17 +15,27 @@ from typer.testing import CliRunner
 
 import captk
 from captk.cli import build_app
+from captk.server import running
 from captk.store import locate, recipe
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), ROOT / "toolkit/captk/shipped/README.md"]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    *sorted((ROOT / "docs").glob("*.md")),
+    ROOT / "toolkit/captk/shipped/README.md",
+]
 # These never return, need a cluster or take minutes. Their own tests run them; here their options are only parsed.
 PARSED_ONLY = re.compile(r"captk (serve|selftest|study)|--ray|--recipe (paper|default|fast)|/coco/")
 
 
+def blocks_of(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
 def commands_of(page):
-    blocks = re.findall(r"```sh\n(.*?)```", page.read_text(encoding="utf-8").replace("\\\n", " "), re.DOTALL)
-    return [line for block in blocks for line in block.splitlines() if line.startswith("captk ")]
+    lines = "".join(blocks_of(page, "sh")).replace("\\\n", " ").splitlines()
+    return [line for line in lines if line.startswith("captk ")]
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +97,25 @@ def test_the_commands_of_a_page_run(page, desk, stand_ins, bundle):
                 arguments += ["--runs", "2", "--no-startup"]
             result = CliRunner().invoke(build_app(), arguments, input=Path(source).read_bytes() if source else None)
         assert result.exit_code == 0, f"{command}\n{result.output}\n{result.exception!r}"
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page, "python")], ids=lambda page: page.stem)
+def test_the_python_of_a_page_runs(page, desk, monkeypatch):
+    """A page's blocks share their names. The server takes a free port, and stops as soon as it has started."""
+    listen = running.listen
+    monkeypatch.setattr(running, "listen", lambda host, port: listen(host, 0))
+    monkeypatch.setattr(running.Server, "main_loop", lambda server: asyncio.sleep(0))
+    names = {}
+    for block in blocks_of(page, "python"):
+        exec(compile(block, page.name, "exec"), names)
+
+
+def test_every_name_resolves_after_import_captk():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    names = set(re.findall(r"(?<![\w/.-])captk(?!\.h\b|\.pc\b)(?:\.\w+)+", text))
+    assert "captk.bench.bench" in names
+    assert {name.split(".")[1] for name in names} <= {*captk.__all__, "__version__"}
+    subprocess.run([sys.executable, "-c", "; ".join(["import captk", *sorted(names)])], check=True)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

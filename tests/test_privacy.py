@@ -13,7 +13,16 @@ def refuse(event, arguments):
 sys.addaudithook(refuse)
 """
 # The user's own opt-outs, and CI, in which OpenVINO keeps quiet anyway, would make these tests pass for nothing.
-QUIETENING = ("TELEMETRY", "USAGE_STATS", "DO_NOT_TRACK", "CI", "TF_BUILD", "JENKINS_URL", "GITHUB_ACTIONS")
+QUIETENING = (
+    "TELEMETRY",
+    "CONVERSION",
+    "USAGE_STATS",
+    "DO_NOT_TRACK",
+    "CI",
+    "TF_BUILD",
+    "JENKINS_URL",
+    "GITHUB_ACTIONS",
+)
 
 
 def run(script, home, *arguments):
@@ -31,9 +40,13 @@ def files_in(home):
     return [path for path in home.rglob("*") if path.is_file()]
 
 
-def test_openvino_left_to_itself_is_caught(tmp_path):
-    result = run("import openvino", tmp_path)
-    assert "NETWORK" in result.stdout
+def test_a_call_and_a_stored_identifier_would_be_seen(tmp_path):
+    script = """
+import pathlib, urllib.request
+(pathlib.Path.home() / "id").touch()
+urllib.request.urlopen("http://127.0.0.1:9")  # The hook refuses it before any socket is opened.
+"""
+    assert "NETWORK" in run(script, tmp_path).stdout
     assert files_in(tmp_path)
 
 
@@ -45,6 +58,7 @@ for backend in ("openvino", "onnxruntime", "eager"):
     print(captk.Captioner.load(sys.argv[1], backend).caption(sys.argv[2]))
 import huggingface_hub.constants, polygraphy, transformers, captk.server.running, captk.deploy.verify
 assert huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY
+assert transformers.utils.import_utils.is_env_variable_true("DISABLE_SAFETENSORS_CONVERSION")
 """
     result = run(script, tmp_path, bundle, photos[0])
     assert result.returncode == 0, result.stderr

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tomllib
 from importlib import metadata
+from itertools import chain
 from pathlib import Path
 
 import httpx
@@ -13,7 +14,8 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())
+ROOT = Path(__file__).parents[2]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 RUNTIME = PROJECT["dependency-groups"]["runtime"]
 
 
@@ -38,6 +40,17 @@ def lean():
 
 def test_the_group_is_part_of_the_main_dependencies():
     assert set(RUNTIME) < set(PROJECT["project"]["dependencies"])
+
+
+def test_the_lock_file_has_what_the_project_asks_for():
+    lines = (ROOT / "requirements.lock").read_text().splitlines()
+    pins = [Requirement(line) for line in lines if not line.startswith("#")]
+    locked = {(canonicalize_name(pin.name), next(iter(pin.specifier)).version) for pin in pins}
+    extras = PROJECT["project"]["optional-dependencies"]
+    for line in chain(PROJECT["project"]["dependencies"], extras["dev"], extras["ray"], extras["tensorrt-rtx"]):
+        wanted = Requirement(line)
+        versions = [version for name, version in locked if name == canonicalize_name(wanted.name)]
+        assert versions and all(version in wanted.specifier for version in versions), f"{line}: run .ci/lock"
 
 
 def test_the_group_is_enough_for_info(lean, bundle):
