@@ -4,8 +4,8 @@ import difflib
 from pathlib import Path
 
 from captk.models.encoders.base import Encoder
-from captk.models.encoders.names import ALIASES, EncoderName
-from captk.models.hub import fetching, read_config
+from captk.models.hub import fetching, model_folder, read_config
+from captk.store.encoder_names import ALIASES, EncoderName
 from captk_engines.errors import CaptkError, UsageError, first_line
 
 MAX_SIZE = 1024
@@ -35,7 +35,7 @@ def _load(name: EncoderName, pretrained: bool) -> Encoder:
             from captk.models.encoders import transformers_encoder
 
             return transformers_encoder.load(name, pretrained)
-        model_id = f"local-dir:{name.source}" if local else f"hf-hub:{name.source}"
+        model_id = f"local-dir:{model_folder(name.source, weights=pretrained and not name.weights)}"
 
     import timm
 

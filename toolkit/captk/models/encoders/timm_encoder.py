@@ -9,7 +9,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from captk.models.encoders.base import Encoder
-from captk.models.encoders.names import EncoderName
+from captk.models.hub import timm_weights
+from captk.store.encoder_names import EncoderName
 from captk_engines.errors import CaptkError
 
 
@@ -29,7 +30,9 @@ def load(model_id: str, name: EncoderName, pretrained: bool) -> TimmEncoder:
     """`model_id` is what `timm.create_model` takes."""
     with torch.device("meta"):
         config = timm.create_model(model_id).pretrained_cfg
-    options = {"img_size": name.size} if name.size and config.get("fixed_input_size") else {}
+    options: dict[str, Any] = {"img_size": name.size} if name.size and config.get("fixed_input_size") else {}
+    if pretrained and not name.weights:
+        options["pretrained_cfg_overlay"] = timm_weights(config)
     model = timm.create_model(model_id, pretrained=pretrained and not name.weights, num_classes=0, **options)
     if pretrained and name.weights:
         _load_weights(model, name.weights)

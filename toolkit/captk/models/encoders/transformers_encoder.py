@@ -1,6 +1,7 @@
 """Encoders from transformers, among them the vision halves of CLIP-like models."""
 
 import inspect
+from types import MethodType
 from typing import Any
 
 import torch
@@ -10,8 +11,8 @@ from transformers import AutoConfig, AutoModel
 from transformers.utils import logging as transformers_logging
 
 from captk.models.encoders.base import Encoder
-from captk.models.encoders.names import EncoderName
-from captk.models.hub import load_transformers_model, read_config
+from captk.models.hub import load_transformers_model, model_folder, read_config
+from captk.store.encoder_names import EncoderName
 from captk_engines.errors import CaptkError
 
 
@@ -48,7 +49,8 @@ class TransformersEncoder(Encoder):
 
         embeddings.interpolate_pos_encoding = remember
         _ = self.shape  # One forward pass.
-        embeddings.interpolate_pos_encoding = lambda *_: embeddings.fixed_positions
+        # A copy of the model gets a method bound to its own table. A closure would keep returning this one.
+        embeddings.interpolate_pos_encoding = MethodType(lambda own, *_: own.fixed_positions, embeddings)
 
     def _nearest_positions(self, tokens: Tensor, height: int, width: int) -> Tensor:
         """A few of SigLIP's positions are ten times as long as the rest. Blending would smear them over the grid."""
@@ -62,7 +64,7 @@ def load(name: EncoderName, pretrained: bool) -> TransformersEncoder:
     if name.weights:
         raise CaptkError(f"{name.source} takes no weights file; name a folder written by save_pretrained in its place")
     transformers_logging.set_verbosity_error()  # It warns about the text half's settings.
-    config = AutoConfig.from_pretrained(name.source)
+    config = AutoConfig.from_pretrained(model_folder(name.source, weights=False))
     config = getattr(config, "vision_config", config)
     if pretrained:
         model = load_transformers_model(name.source, config=config)
