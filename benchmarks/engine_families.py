@@ -1,4 +1,5 @@
-"""Does each encoder build for the RTX 2060? Exports it with random weights, converts it to FP16 and builds for sm_75.
+"""Does each encoder build for the RTX 2060, and is its attention fused? Exports it with random weights, builds for
+sm_75, and counts the kernels for one photo in the builder's verbose log.
 
     python benchmarks/engine_families.py              # the paper's encoders
     python benchmarks/engine_families.py --smallest   # the smallest member of each family
@@ -8,15 +9,20 @@ Needs TensorRT-RTX, and no GPU. Prints a Markdown table, and exits with 1 if any
 """
 
 import argparse
+import re
 import sys
 import tempfile
 from pathlib import Path
 
-from captk.deploy.build_engine import build_engine
 from captk.deploy.export import write_model
-from captk.models.encoders.names import split_fusion
 from captk.models.model import CaptionModel
+from captk.store.locate import SAMPLES
 from captk.store.recipe import load_recipe
+from captk_calibration.calibrate import calibrate_bundle
+from captk_calibration.graph import load_graph
+from captk_calibration.variants import ensure_gpu_variant
+from captk_engines.building.engines import build_graph
+from captk_engines.building.plan import Limits, plan_build
 from captk_engines.errors import CaptkError
 
 PAPER = (
@@ -29,11 +35,28 @@ SMALLEST = (
 )
 
 
-def engine_sizes(encoders: str, decoder: str) -> list[int]:
-    recipe = load_recipe("paper", encoders=split_fusion(encoders), decoder=decoder)
+def measure(encoders: str, decoder: str) -> list[str]:
+    recipe = load_recipe("paper", encoders=[encoders], decoder=decoder)
     with tempfile.TemporaryDirectory() as scratch:
-        bundle = write_model(CaptionModel.with_random_weights(recipe), Path(scratch, "bundle"))
-        return [path.stat().st_size for path in build_engine(bundle.folder, "fp16", "rtx2060")]
+        folder, log = Path(scratch, "bundle"), Path(scratch, "log")
+        write_model(CaptionModel.with_random_weights(recipe), folder)
+        calibrate_bundle(folder, SAMPLES, tune=False)
+        cells = []
+        for precision in ("fp16", "int8"):
+            bundle, variant = ensure_gpu_variant(folder, precision)
+            graph, plan = bundle.file(variant.encoder), plan_build("rtx2060", Limits())
+            size = len(build_graph(graph, bundle.manifest.tensors.pixels, plan, log))
+            # The name, kind and first input's type of each kernel in the second profile.
+            kernels = re.findall(
+                r"Name: (.*?_myl1_\d+), LayerType: (\w+), Inputs: \[ .*?Datatype: (\w+)", log.read_text()
+            )
+            cells.append(f"{size / 1e6:.0f} MB")
+            if precision == "fp16":
+                softmaxes = sum(node.op_type == "Softmax" for node in load_graph(graph).graph)
+                cells.append(f"{sum('_gemm_mha' in name for name, _, _ in kernels)} of {softmaxes}")
+            else:
+                cells.append(str(sum(dtype == "Int8" for _, kind, dtype in kernels if kind != "kgen")))
+        return cells
 
 
 def main() -> int:
@@ -43,12 +66,12 @@ def main() -> int:
     parser.add_argument("--decoder", default="merge")
     arguments = parser.parse_args()
     failed = False
-    print("| Encoder | Encoder engine | Step engine |\n|---|---|---|")
+    print("| Encoder | FP16 engine | Attention fused | INT8 engine | INT8 kernels |\n|---|---|---|---|---|")
     for name in arguments.encoders or (SMALLEST if arguments.smallest else PAPER):
         try:
-            cells = [f"{size / 1e6:.0f} MB" for size in engine_sizes(name, arguments.decoder)]
+            cells = measure(name, arguments.decoder)
         except CaptkError as error:
-            failed, cells = True, [f"failed: {error}", ""]
+            failed, cells = True, [f"failed: {error}", "", "", ""]
         print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
     return int(failed)
 

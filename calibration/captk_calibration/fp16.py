@@ -10,6 +10,7 @@ from captk_calibration.graph import F16, F32, constant, follow, insert, values_o
 
 # An eighth of FP16's largest number: other photos reach further than the calibration's, and so do partial sums.
 SAFE = 65504 / 8
+_SAFER = 1024.0  # No smaller peak is recorded.
 _PRODUCTS = {"MatMul", "Gemm"}
 # These square or sum many values, or divide by such a sum.
 _ALWAYS_FP32 = {
@@ -20,13 +21,14 @@ _ALWAYS_FP32 = {
 _SMALLEST_NORMAL = 2.0**-14
 
 
-def to_fp16(model: ir.Model, peaks: Mapping[str, float]) -> int:
+def to_fp16(model: ir.Model, peaks: Mapping[str, float], cautious: bool = False) -> int:
     """Rewrite `model`, given the `peaks` of its FP32 activations. Returns how many nodes were near overflow.
 
     Such a node stays in FP32, unless it is a matrix product: Turing has no FP32 kernel for one in TensorRT-RTX, so it
-    is computed on values scaled down by a power of two.
+    is computed on values scaled down by a power of two. If `cautious`, only products and convolutions become FP16, and
+    they get eight times the room.
     """
-    graph = model.graph
+    graph, limit = model.graph, _SAFER if cautious else SAFE
 
     def peak(value: ir.Value | None) -> float:
         if value is None or value.dtype != F32:
@@ -37,11 +39,13 @@ def to_fp16(model: ir.Model, peaks: Mapping[str, float]) -> int:
     heavy = _feeding_heavy_work(graph)
     narrow, endangered = set(), 0
     for node in [node for node in graph if node in heavy and node.op_type not in _ALWAYS_FP32]:
+        if cautious and node.op_type not in (*_PRODUCTS, "Conv"):
+            continue
         inputs, output = [peak(value) for value in node.inputs], max(map(peak, node.outputs))
-        near_overflow = max([*inputs, output]) > SAFE
+        near_overflow = max([*inputs, output]) > limit
         endangered += near_overflow
         if node.op_type in _PRODUCTS and near_overflow:
-            _rescale(node, inputs, output)
+            _rescale(node, inputs, output, limit)
         if node.op_type in _PRODUCTS or not (near_overflow or _has_tiny_scalar(node)):
             narrow.add(node)
     _retype(graph, narrow)
@@ -65,9 +69,9 @@ def _has_tiny_scalar(node: ir.Node) -> bool:
     )
 
 
-def _rescale(node: ir.Node, inputs: list[float], output: float) -> None:
+def _rescale(node: ir.Node, inputs: list[float], output: float, limit: float) -> None:
     def halvings(peak: float) -> int:
-        return math.ceil(math.log2(peak / SAFE)) if peak > SAFE else 0
+        return math.ceil(math.log2(peak / limit)) if peak > limit else 0
 
     assert node.graph is not None
     shifts = [halvings(inputs[0]), halvings(inputs[1])]

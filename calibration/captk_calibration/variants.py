@@ -1,11 +1,12 @@
 """Making a bundle's lower-precision variants from its FP32 graphs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 import numpy as np
+import onnx_ir as ir
 from msgspec.structs import replace
 
 from captk_calibration.compare import LEAST_SIMILARITY, Outputs, collect, judge, similarities
@@ -20,12 +21,14 @@ from captk_engines.backends.base import Backend, Unavailable
 from captk_engines.backends.onnxruntime import OnnxRuntime
 from captk_engines.backends.openvino import OpenVino
 from captk_engines.bundle import Bundle, BundleEdit, editing
+from captk_engines.cuda.driver import present_gpu
 from captk_engines.decode import Runner
 from captk_engines.errors import CaptkError
 from captk_engines.images import Pixels
 from captk_engines.manifest import Expected, Precision, Variant
 from captk_engines.probe import expected_features, measure, probe_photos
 from captk_engines.progress import log
+from captk_engines.storage import write_whole
 
 BF16, FP16, INT8_CPU, INT8_GPU = "bf16", "fp16", "int8-cpu", "int8-gpu"
 # How far another runtime or device may stray from a variant's own results: its features, then its scores.
@@ -33,7 +36,7 @@ _TOLERANCES = {"bf16": (0.08, 0.5), "fp16": (0.03, 0.25), "int8": (0.25, 1.25)}
 
 
 def add_variants(folder: Path, calibration: Calibration | None) -> None:
-    """Give a new bundle the variants that a CPU runs: BF16 and, with a calibration, INT8."""
+    """Give a new bundle the variants that this machine runs: BF16, with a calibration INT8, and with a GPU FP16."""
     with editing(folder) as edit:
         fp32 = edit.bundle.manifest.fp32
         expected = Expected(fp32.expected.features, fp32.expected.scores, *_TOLERANCES[BF16])
@@ -46,6 +49,16 @@ def add_variants(folder: Path, calibration: Calibration | None) -> None:
         if calibration:
             edit.put_calibration(msgspec.json.encode(calibration))
             add_int8_cpu(edit, calibration)
+    suit_gpu(folder)
+
+
+def suit_gpu(folder: Path) -> None:
+    """On a machine with a GPU, give a bundle FP16, which needs no engines. FP32 serves if that cannot be made."""
+    if present_gpu():
+        try:
+            ensure_gpu_variant(folder, FP16)
+        except CaptkError as error:
+            log.warning(f"the GPU will compute in FP32: {error}")
 
 
 def ensure_gpu_variant(folder: Path, precision: str) -> tuple[Bundle, Variant]:
@@ -84,25 +97,43 @@ def add_gpu_variant(edit: BundleEdit, name: str, calibration: Calibration | None
     """FP16, or INT8 layers with the rest in FP16."""
     log.info(f"writing the {name} variant")
     bundle, fp32 = edit.bundle, edit.bundle.manifest.fp32
-    peaks, files = calibration.peaks if calibration else {}, {}
-    for role, source in (("encoder", fp32.encoder), ("step", fp32.step)):
-        model = load_graph(bundle.file(source))
-        structure = structure_of(model)
-        if structure not in peaks:
-            peaks, _ = record_ranges(bundle, _sample_views(bundle))
+    files = {}
+    for role, model, peaks in _graphs_with_peaks(bundle, calibration):
         if name == INT8_GPU and role == "encoder" and calibration:
-            near_overflow = {tensor for tensor, peak in peaks[structure].items() if peak > SAFE}
+            near_overflow = {tensor for tensor, peak in peaks.items() if peak > SAFE}
             ranges = dict(calibration.layers)
             for layer in find_layers(model.graph):
                 if near_overflow & {layer.activation.name, *(node.outputs[0].name for node in layer.products)}:
                     ranges.pop(layer.key, None)
             if not to_int8(model, ranges, signed=True):
                 return
-        if endangered := to_fp16(model, peaks[structure]):
+        if endangered := to_fp16(model, peaks):
             log.info(f"{endangered} nodes of the {role} come near FP16's limit, and are kept in FP32 or rescaled")
         files[role] = edit.add_file(f"{role}-{name if role == 'encoder' else FP16}.onnx", graph_bytes(model))
     precision: Precision = "fp16" if name == FP16 else "int8"
     _finish(edit, replace(fp32, name=name, precision=precision, target="gpu", **files), calibration)
+
+
+def write_cautious_fp16(bundle: Bundle, folder: Path) -> list[Path]:
+    """An encoder and a step for engines that went wrong in full FP16. They are no part of the bundle."""
+    paths = []
+    for role, model, peaks in _graphs_with_peaks(bundle, stored_calibration(bundle)):
+        to_fp16(model, peaks, cautious=True)
+        paths.append(folder / f"{role}-cautious.onnx")
+        write_whole(paths[-1], graph_bytes(model))
+    return paths
+
+
+def _graphs_with_peaks(
+    bundle: Bundle, calibration: Calibration | None
+) -> Iterator[tuple[str, ir.Model, dict[str, float]]]:
+    peaks, fp32 = calibration.peaks if calibration else {}, bundle.manifest.fp32
+    for role, source in (("encoder", fp32.encoder), ("step", fp32.step)):
+        model = load_graph(bundle.file(source))
+        structure = structure_of(model)
+        if structure not in peaks:
+            peaks, _ = record_ranges(bundle, _sample_views(bundle))
+        yield role, model, peaks[structure]
 
 
 def _finish(edit: BundleEdit, variant: Variant, calibration: Calibration | None) -> None:

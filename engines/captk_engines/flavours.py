@@ -4,7 +4,7 @@ import importlib
 from importlib.util import find_spec
 from typing import Any, Literal
 
-from captk_engines.backends.base import Unavailable
+from captk_engines.backends.base import Absent, Unavailable
 from captk_engines.bundle import Bundle
 from captk_engines.cuda.driver import Gpu
 from captk_engines.errors import first_line
@@ -17,6 +17,7 @@ RTX: Flavour = "tensorrt-rtx"
 FLAVOURS = (STANDARD, RTX)  # The preferred first: standard TensorRT times its kernels on the card itself.
 TITLES = {STANDARD: "TensorRT", RTX: "TensorRT-RTX"}
 _OLDEST = {STANDARD: (10, 12), RTX: (1, 7)}
+REQUIREMENTS = {STANDARD: '"tensorrt<11.6"', RTX: RTX}  # For pip. 11.5 is the last release to support Turing.
 
 
 def is_installed(flavour: Flavour) -> bool:
@@ -24,9 +25,9 @@ def is_installed(flavour: Flavour) -> bool:
 
 
 def import_tensorrt(flavour: Flavour) -> Any:
-    title, way_out = TITLES[flavour], f"pip install --upgrade {flavour}"
+    title, way_out = TITLES[flavour], f"pip install --upgrade {REQUIREMENTS[flavour]}"
     if not is_installed(flavour):
-        raise Unavailable(f"{title} is not installed; pip install {flavour}")
+        raise Absent(f"{title} is not installed; pip install {REQUIREMENTS[flavour]}")
     try:
         module = importlib.import_module(flavour.replace("-", "_"))
     except (ImportError, OSError) as error:
@@ -35,6 +36,15 @@ def import_tensorrt(flavour: Flavour) -> Any:
         oldest = ".".join(map(str, _OLDEST[flavour]))
         raise Unavailable(f"{title} {module.__version__} is older than {oldest}, which captk needs; {way_out}")
     return module
+
+
+def require_driver(flavour: Flavour, gpu: Gpu) -> None:
+    """TensorRT's own error names no version. Its wheels have their CUDA release in their names."""
+    from importlib import metadata
+
+    for major in ("12", "13"):
+        if any(metadata.distributions(name=f"{flavour}-cu{major}-libs")):
+            return gpu.require_cuda(TITLES[flavour], major)
 
 
 def build_command(bundle: Bundle, precision: str) -> str:
@@ -51,9 +61,10 @@ def find_engine(bundle: Bundle, variant: Variant, gpu: Gpu) -> Engine:
             return engine
         faults.append(f"{engine.encoder} {fault}")
     way_out = f"run {build_command(bundle, variant.precision)}"
-    if not any(map(is_installed, FLAVOURS)):
-        way_out = f"pip install {STANDARD} and {way_out}"
-    raise Unavailable(f"{faults[0] if faults else f'there are no {variant.precision} engines yet'}; {way_out}")
+    if not (installed := any(map(is_installed, FLAVOURS))):
+        way_out = f"pip install {REQUIREMENTS[STANDARD]} and {way_out}"
+    kind = Unavailable if faults and installed else Absent
+    raise kind(f"{faults[0] if faults else f'there are no {variant.precision} engines yet'}; {way_out}")
 
 
 def _fault(bundle: Bundle, variant: Variant, engine: Engine, gpu: Gpu) -> str | None:
@@ -64,6 +75,7 @@ def _fault(bundle: Bundle, variant: Variant, engine: Engine, gpu: Gpu) -> str | 
         return "was built from other graphs than the bundle now holds"
     if not is_installed(engine.flavour):
         return f"loads only in {title} {engine.release}, which is not installed"
+    require_driver(engine.flavour, gpu)
     if (release := import_tensorrt(engine.flavour).__version__) != engine.release:
         return f"was built by {title} {engine.release} but {release} is installed"
     return None

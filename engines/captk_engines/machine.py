@@ -49,12 +49,6 @@ def instruction_cap() -> str:
     return "" if cap in ("ALL", "DEFAULT") else cap
 
 
-def has_only_avx2() -> bool:
-    """Whether this is an x86 CPU with neither AVX-512 nor VNNI. Only Linux says."""
-    flags = _cpu()[1].split()
-    return instruction_cap() == "AVX2" or ("avx2" in flags and not {"avx512f", "avx_vnni"} & {*flags})
-
-
 def cpu_identity() -> str:
     """The CPU's name, and a hash of its instruction sets: virtual machines give one name to many kinds."""
     name, flags = _cpu()

@@ -8,10 +8,19 @@ import numpy as np
 from captk_engines.backends.base import Unavailable
 from captk_engines.bundle import MANIFEST, Bundle, DamagedBundle
 from captk_engines.decode import Runner
+from captk_engines.flavours import build_command
 from captk_engines.images import Pixels
 from captk_engines.manifest import Variant
 from captk_engines.search_options import SearchOptions
 from captk_engines.storage import CacheEntry
+
+
+class ProbeFailed(Unavailable):
+    """The route runs, but gives wrong results."""
+
+
+class WrongInBatches(ProbeFailed):
+    """It is right for one photo at a time."""
 
 
 def probe_photos(bundle: Bundle) -> list[Sequence[Pixels]]:
@@ -33,7 +42,7 @@ def measure(runner: Runner, photos: Sequence[Sequence[Pixels]]) -> tuple[np.ndar
 
 
 def run_probe(runner: Runner) -> None:
-    """Raise `Unavailable` unless the results are within tolerance, both alone and in a batch."""
+    """Raise `ProbeFailed` unless the results are within tolerance, both alone and in a batch."""
     expected, photos = runner.variant.expected, probe_photos(runner.bundle)
     features = expected_features(runner.bundle, runner.variant)
     for count in sorted({1, min(len(photos), runner.backend.max_batch)}):
@@ -42,10 +51,13 @@ def run_probe(runner: Runner) -> None:
             drift = (np.linalg.norm(found - features[:count], axis=1) / np.linalg.norm(features[:count], axis=1)).max()
             gap = np.abs(scores - expected.scores[:count]).max()
         if not (drift <= expected.feature_tolerance and gap <= expected.score_tolerance):  # NaN fails too.
-            raise Unavailable(
+            way_out = "use another --backend or --precision"
+            if runner.backend.name == "tensorrt":  # A build on the card itself goes on to safer engines.
+                way_out = f"run {build_command(runner.bundle, runner.variant.precision)} on this machine, or {way_out}"
+            raise (ProbeFailed if count == 1 else WrongInBatches)(
                 f"{runner.variant.name} on {runner.backend.name} failed its probe at batch {count} (features off by "
                 f"{drift:.2%} and scores by {gap:.3f}, where {expected.feature_tolerance:.2%} and "
-                f"{expected.score_tolerance} are allowed); use another --backend or --precision"
+                f"{expected.score_tolerance} are allowed); {way_out}"
             )
 
 

@@ -1,151 +1,160 @@
-"""Choosing a back end and a precision: the fastest that is trusted and passes its probe, or the one asked for."""
+"""Choosing a route: of those that are trusted and pass their probe, the one that was timed fastest on this machine."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from pkgutil import resolve_name
-from typing import get_args
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import groupby
 
-from captk_engines.backends.base import Backend, Crashed, Unavailable
-from captk_engines.bundle import Bundle
-from captk_engines.cuda.driver import NoGpu, find_gpu
+from captk_engines.backends.base import Unavailable
+from captk_engines.bundle import Bundle, DamagedBundle
+from captk_engines.cuda.driver import is_fault
 from captk_engines.decode import Runner
-from captk_engines.errors import CaptkError, UsageError, first_line
-from captk_engines.machine import has_only_avx2
-from captk_engines.manifest import Precision
 from captk_engines.probe import ensure_probed
 from captk_engines.progress import log
-
-AUTO = "auto"
-_HOW_TO_GET = {
-    "int8": "captk calibrate PHOTOS",
-    "fp16": "captk build-engine --fp16, or without TensorRT captk calibrate PHOTOS",
-    "bf16": "captk export",
-}
-
-
-@dataclass(frozen=True)
-class Route:
-    """A back end with a variant that it runs."""
-
-    backend: str
-    variant: str
-    factory: str  # "module:name" of what makes the Backend from a bundle and a variant. Imported only when tried.
-    automatic: bool = True  # Whether `--backend auto` may take it.
-    gpu: bool = False  # Whether it needs one. Without one, its runtime is never imported.
-
-    @property
-    def precision(self) -> str:
-        return self.variant.partition("-")[0]
-
-    def __str__(self) -> str:
-        return f"{self.backend} {self.variant}"
-
-
-_OPENVINO = "captk_engines.backends.openvino:OpenVino"
-_ONNXRUNTIME = "captk_engines.backends.onnxruntime:OnnxRuntime"
-_TENSORRT = "captk_engines.backends.tensorrt:TensorRT"
-_ONNXRUNTIME_CUDA = "captk_engines.backends.onnxruntime_cuda:OnnxRuntimeCuda"
-
-# Each list is fastest first.
-GPU_ROUTES = (
-    Route("tensorrt", "int8-gpu", _TENSORRT, gpu=True),
-    Route("tensorrt", "fp16", _TENSORRT, gpu=True),
-    Route("onnxruntime-cuda", "fp16", _ONNXRUNTIME_CUDA, gpu=True),
-    Route("onnxruntime-cuda", "fp32", _ONNXRUNTIME_CUDA, gpu=True),
+from captk_engines.race import Race, Record, Result
+from captk_engines.routes import (
+    AUTO,
+    CPU_ROUTES,
+    GPU_ROUTES,
+    ROUTES,
+    Route,
+    crashes_explained,
+    is_trusted,
+    matching,
+    most_basic,
+    open_route,
+    require_parts,
 )
-CPU_ROUTES = (
-    Route("openvino", "int8-cpu", _OPENVINO),
-    Route("openvino", "bf16", _OPENVINO),
-    Route("onnxruntime", "int8-cpu", _ONNXRUNTIME),
-    Route("openvino", "fp32", _OPENVINO),
-    Route("onnxruntime", "fp32", _ONNXRUNTIME),
-)
-ROUTES = (*GPU_ROUTES, *CPU_ROUTES)
+from captk_engines.storage import locked
 
-
-def open_route(bundle: Bundle, route: Route, probe: bool = True, **extras: object) -> Runner:
-    """Load one route and probe it, or raise `Unavailable` with the reason. `extras` go to the route's factory."""
-    if route.gpu:
-        find_gpu()
-    variant = bundle.manifest.variant(route.variant)
-    if variant is None:
-        raise Unavailable(f"{bundle.folder} has no {route.variant} variant; run {_HOW_TO_GET[route.precision]}")
-    runner = None
-    try:
-        factory: Callable[..., Backend] = resolve_name(route.factory)  # A lean install may lack it.
-        runner = Runner(bundle, variant, factory(bundle, variant, **extras))
-        if probe:
-            ensure_probed(runner)
-        return runner
-    except Exception as error:  # Each runtime has its own types, some straight from Exception.
-        if runner:
-            runner.backend.close()
-        if isinstance(error, CaptkError | OSError):
-            raise
-        raise Crashed(f"{route} cannot run {bundle.folder} ({first_line(error)}); try another --backend") from error
-
-
-def matching(routes: Sequence[Route], backend: str, precision: str) -> list[Route]:
-    names = [AUTO, *dict.fromkeys(route.backend for route in routes)]
-    if backend not in names:
-        raise UsageError(f"unknown back end {backend}; use one of {', '.join(names)}")
-    if precision not in (AUTO, *get_args(Precision)):
-        raise UsageError(f"unknown precision {precision}; use one of {', '.join((AUTO, *get_args(Precision)))}")
-    named = [route for route in routes if route.backend == backend or (backend == AUTO and route.automatic)]
-    found = [route for route in named if precision in (AUTO, route.precision)]
-    if not found:
-        offered = ", ".join(dict.fromkeys(route.precision for route in named))
-        raise UsageError(f"back end {backend} does not run {precision}; it runs {offered}")
-    return found
+__all__ = ["AUTO", "CPU_ROUTES", "GPU_ROUTES", "ROUTES", "Route", "Selection", "matching", "open_route", "select"]
 
 
 def select(
     bundle: Bundle, backend: str = AUTO, precision: str = AUTO, routes: Sequence[Route] = ROUTES
 ) -> tuple[Runner, list[str]]:
-    """The first route that fits and works, and why each faster one was passed over."""
-    passed_over: dict[Route, Unavailable] = {}
-    for route in matching(routes, backend, precision):
+    """The fastest route that fits and works, and why each that comes before it was passed over."""
+    candidates = matching(routes, backend, precision)
+    selection = Selection(bundle, only_trusted=precision == AUTO)
+    route, runner = selection.choose(candidates)
+    _advise(route, selection.faults)
+    reasons = ((other, selection.reason(other)) for other in candidates[: candidates.index(route)])
+    return runner, [f"{other}: {reason}" for other, reason in reasons if reason]
+
+
+def _advise(chosen: Route, faults: dict[Route, Unavailable]) -> None:
+    """A user who has a GPU should hear what keeps it idle, or keeps TensorRT from using it."""
+    news = {r: fault for r, fault in faults.items() if r.gpu and r.precision != "int8" and is_fault(fault)}
+    tensorrt = [fault for route, fault in news.items() if route.backend == "tensorrt"]
+    if news and not chosen.gpu:
+        log.warning(f"using {chosen} and not the GPU: {news[most_basic([*news])]}")
+    elif tensorrt and chosen.backend != "tensorrt":
+        log.info(f"using {chosen}, though TensorRT should be faster on this GPU: {tensorrt[0]}")
+
+
+@dataclass
+class Selection:
+    """One choice, and what was learnt in making it."""
+
+    bundle: Bundle
+    only_trusted: bool = True
+    retime: bool = False  # Whether to set aside the timings in the user's cache.
+    faults: dict[Route, Unavailable] = field(default_factory=dict)
+    milliseconds: dict[str, float] = field(default_factory=dict)
+
+    def choose(self, routes: Sequence[Route]) -> tuple[Route, Runner]:
+        """Routes are timed only against others on the same device: any that runs on the GPU beats the CPU's."""
+        for _, group in groupby(routes, lambda route: (route.gpu, route.last_resort)):
+            if chosen := self._fastest([route for route in group if self._qualifies(route)]):
+                return chosen
+        raise self.faults[most_basic(routes)]
+
+    def reason(self, route: Route) -> str | None:
+        """Why a route was not chosen, if it was looked at."""
+        if route in self.faults:
+            return str(self.faults[route])
+        if str(route) in self.milliseconds:
+            return f"it took {self.milliseconds[str(route)]:.1f} ms a photo here, which is no clear gain"
+        return None
+
+    def _qualifies(self, route: Route) -> bool:
         try:
-            if route.gpu:
-                find_gpu()  # Its absence comes before any other reason.
-            if precision == AUTO:
-                require_trust(bundle, route)
-            runner = open_route(bundle, route)
+            variant = require_parts(self.bundle, route)
+            if self.only_trusted and not is_trusted(self.bundle, route):
+                verdict = "failed its comparison" if variant.checks else "was never compared"
+                raise Unavailable(f"{variant.name} {verdict} with FP32; see captk verify, or ask for its --precision")
         except Unavailable as error:
-            passed_over[route] = type(error)(str(error))  # Without its frames, which may hold GPU memory.
-            continue
-        _advise(route, passed_over)
-        return runner, [f"{other}: {reason}" for other, reason in passed_over.items()]
-    # FP32 asks least of the machine and the bundle, so its reason is the one to mend.
-    raise passed_over[max(reversed(passed_over), key=lambda route: route.precision == "fp32")]
+            self._note(route, error)
+        return route not in self.faults
+
+    def _fastest(self, routes: list[Route]) -> tuple[Route, Runner] | None:
+        if len(routes) < 2:
+            return self._first_to_load(routes)
+        record = Record(self.bundle, routes)
+        known = None if self.retime else record.read()
+        leader = self._first_to_load(_by_result(routes, known))
+        if leader is None or (known and _covers(known, *leader)):
+            self.milliseconds = known.milliseconds if leader and known else {}
+            return leader
+        challengers = [route for route in routes if route != leader[0] and route not in self.faults]
+        # Timings that cannot be kept would be taken again at every start.
+        if not challengers or not _is_writable(record):
+            return leader
+        with locked(record.entry.path.with_suffix(".lock")):  # Processes that start together must agree.
+            if self.retime or record.read() == known:
+                try:
+                    return self._race(*leader, challengers, record)
+                except Unavailable as error:
+                    self._note(leader[0], error)
+        leader[1].backend.close()
+        return self._fastest([route for route in routes if route != leader[0] or route not in self.faults])
+
+    def _first_to_load(self, routes: Sequence[Route]) -> tuple[Route, Runner] | None:
+        for route in routes:
+            try:
+                return route, open_route(self.bundle, route)
+            except Unavailable as error:
+                self._note(route, error)
+        return None
+
+    def _race(
+        self, leader: Route, runner: Runner, challengers: Sequence[Route], record: Record
+    ) -> tuple[Route, Runner]:
+        with crashes_explained(self.bundle, leader):
+            race = Race(leader, runner)
+        for route in filter(race.has_room_for, challengers):
+            try:
+                with crashes_explained(self.bundle, route):
+                    race.meet(route, open_route(self.bundle, route, probe=False), ensure_probed)
+            except Unavailable as error:
+                self._note(route, error)
+            except DamagedBundle as error:  # Files that the leader does not use may have been left out.
+                self._note(route, Unavailable(str(error)))
+        record.keep(race.result)
+        self.milliseconds = race.result.milliseconds
+        return race.route, race.runner
+
+    def _note(self, route: Route, error: Unavailable) -> None:
+        self.faults[route] = type(error)(str(error))  # Without its frames, which may hold GPU memory.
 
 
-def _advise(chosen: Route, passed_over: dict[Route, Unavailable]) -> None:
-    """A user who has a GPU should hear what keeps TensorRT from using it."""
-    missed = [reason for route, reason in passed_over.items() if route.backend == "tensorrt" != chosen.backend]
-    if missed and not isinstance(missed[-1], NoGpu):
-        log.info(f"using {chosen}, though TensorRT should be faster on this GPU: {missed[-1]}")
+def _by_result(routes: list[Route], known: Result | None) -> list[Route]:
+    """The winner moves ahead of those that it beat. One that did not run then keeps its place: it may be mended."""
+    if known is None:
+        return routes
+    timed = [route for route in routes if str(route) in known.milliseconds]
+    ranked = iter(sorted(timed, key=lambda route: str(route) != known.winner))
+    return [next(ranked) if route in timed else route for route in routes]
 
 
-def require_trust(bundle: Bundle, route: Route) -> None:
-    """Raise `Unavailable` for a route that would run, but that `auto` should not take."""
-    if (route.backend, route.precision) == ("openvino", "int8") and has_only_avx2():
-        raise Unavailable("with neither AVX-512 nor VNNI, OpenVINO's INT8 is slower than its FP32")
-    variant = bundle.manifest.variant(route.variant)
-    if variant and not variant.trusted(route.backend):
-        verdict = "failed its comparison" if variant.checks else "was never compared"
-        raise Unavailable(f"{variant.name} {verdict} with FP32; see captk verify, or ask for its --precision")
+def _covers(known: Result, route: Route, runner: Runner) -> bool:
+    if str(route) == known.winner:
+        return runner.backend.runtime == known.runtime
+    return str(route) in known.milliseconds
 
 
-def runnable(bundle: Bundle, routes: Sequence[Route] = ROUTES) -> Iterator[tuple[Route, Runner | Unavailable]]:
-    """Each route, loaded and probed or with the reason why not. A runner is closed when the next is asked for."""
-    for route in routes:
-        try:
-            runner = open_route(bundle, route)
-        except Unavailable as error:
-            yield route, error
-            continue
-        try:
-            yield route, runner
-        finally:
-            runner.backend.close()
+def _is_writable(record: Record) -> bool:
+    with suppress(OSError):
+        record.entry.path.parent.mkdir(parents=True, exist_ok=True)
+    return os.access(record.entry.path.parent, os.W_OK)

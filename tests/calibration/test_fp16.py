@@ -73,3 +73,15 @@ def test_norms_softmax_and_scores_stay_fp32(bundle_copy):
     assert types["MatMul"] == types["Conv"] == {F16}
     assert types["LayerNormalization"] == types["Softmax"] == types["LogSoftmax"] == types["TopK"] == {F32}
     assert variant.trusted("tensorrt")
+
+
+def test_the_cautious_graph_lowers_only_products_and_gives_them_more_room(overflowing):
+    path, feed = overflowing
+    observer, model = Observer(load_graph(path)), load_graph(path)
+    (expected,) = observer.run(["y"], feed)
+    to_fp16(model, observer.peaks, cautious=True)
+    lowered = [node for node in model.graph if node.outputs[0].dtype == F16 and node.op_type != "Cast"]
+    assert {node.op_type for node in lowered} <= {"MatMul", "Gemm"} and len(lowered) == 3
+    evaluator = ReferenceEvaluator(onnx.load_from_string(graph_bytes(model)))
+    found, *products = evaluator.run(["y", *(node.outputs[0].name for node in lowered)], feed)
+    assert np.allclose(found, expected, atol=0.03) and max(np.abs(each).max() for each in products) <= 1025

@@ -20,7 +20,7 @@ def gpu_folder(fp16_bundle, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def card(request):
+def card(request, speeds):
     from tests.engines.simulation.card import simulated_card
 
     with simulated_card(getattr(request, "param", "tensorrt")) as simulated:
@@ -28,11 +28,20 @@ def card(request):
 
 
 @pytest.fixture
-def no_gpu():
-    from captk_engines.cuda.driver import present_gpu
+def speeds(monkeypatch):
+    """Seconds a photo by route, in place of the clock; any other route takes 0.1. `timed` lists each timing."""
 
-    if present_gpu():
-        pytest.skip("this is about machines with no GPU")
+    class Speeds(dict):
+        timed = []  # noqa: RUF012 (a class for each test)
+
+    def time_one_photo(runner):
+        given.timed.append(route := f"{runner.backend.name} {runner.variant.name}")
+        seconds = given.get(route, 0.1)
+        return seconds() if callable(seconds) else seconds
+
+    given = Speeds()
+    monkeypatch.setattr("captk_engines.race.time_one_photo", time_one_photo)
+    return given
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""One suite over every route: on the CPU, on the simulated card, and on a real one where there is one."""
+"""One suite over every route: on the CPU, and on the simulated card. `test_real_gpu.py` runs it on a real one."""
 
 import shutil
 from contextlib import ExitStack, closing
@@ -10,15 +10,13 @@ from captk.pytorch_backends.routes import ROUTES
 from captk.selftest.checks import CHECKS, Reference
 from captk_engines.backends.openvino import has_bf16
 from captk_engines.bundle import Bundle
-from captk_engines.cuda.driver import present_gpu
-from captk_engines.flavours import FLAVOURS, is_installed
 from captk_engines.images import load_pixels
 from captk_engines.search_options import SearchOptions
 from captk_engines.selection import open_route, select
 from tests.engines.simulation.card import simulated_card
 
 CASES = [
-    *((route, "real") for route in ROUTES),
+    *((route, "real") for route in ROUTES if not route.gpu),
     *((route, "tensorrt") for route in ROUTES if route.gpu),
     *((route, "tensorrt-rtx") for route in ROUTES if route.backend == "tensorrt"),
 ]
@@ -26,7 +24,7 @@ CASES = [
 
 def case_name(case):
     route, card = case
-    backend = card if route.backend == "tensorrt" and card != "real" else route.backend
+    backend = card if route.backend == "tensorrt" else route.backend
     return f"{backend}-{route.variant}{'' if card == 'real' else '-simulated'}"
 
 
@@ -43,10 +41,6 @@ def reference(fp32):
 @pytest.fixture(scope="module", params=CASES, ids=case_name)
 def runner(request, every_variant, tmp_path_factory):
     route, card = request.param
-    if card == "real" and route.gpu and not present_gpu():
-        pytest.skip("there is no GPU")
-    if card == "real" and route.backend == "tensorrt" and not any(map(is_installed, FLAVOURS)):
-        pytest.skip("TensorRT is not installed")
     if route.precision == "bf16" and not has_bf16():
         pytest.skip("this CPU has no BF16")
     with ExitStack() as stack:

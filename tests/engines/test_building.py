@@ -1,12 +1,15 @@
 """Real engines for the RTX 2060, built by TensorRT-RTX, and what a machine with no GPU is told."""
 
+import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
 from captk.deploy.build_engine import build_engine
+from captk_calibration.graph import load_graph
 from captk_engines.building.engines import build_graph
 from captk_engines.building.plan import Limits, plan_build
 from captk_engines.bundle import Bundle
@@ -17,7 +20,7 @@ needs_rtx = pytest.mark.skipif(not is_installed(RTX), reason="TensorRT-RTX is no
 
 
 @needs_rtx
-def test_both_graphs_build_for_sm_75(cli, gpu_folder, no_gpu):
+def test_both_graphs_build_for_sm_75(cli, gpu_folder):
     result = cli("build-engine", gpu_folder, "--fp16", "--max-batch", 4, "--max-beam", 5)
     assert result.returncode == 0, result.stderr
     assert "no GPU here, so the engines are for the RTX 2060" in result.stderr
@@ -31,6 +34,16 @@ def test_both_graphs_build_for_sm_75(cli, gpu_folder, no_gpu):
 
 
 @needs_rtx
+def test_attention_is_fused_in_the_profile_for_batches_and_in_that_for_one_photo(gpu_folder, tmp_path):
+    bundle, log = Bundle.open(gpu_folder), tmp_path / "verbose.log"
+    graph = shutil.copy(bundle.file(bundle.manifest.variant("fp16").encoder), tmp_path / "kodér 模型.onnx")
+    build_graph(graph, bundle.manifest.tensors.pixels, plan_build("rtx2060", Limits()), log)
+    text, layers = log.read_text(encoding="utf-8"), sum(node.op_type == "Softmax" for node in load_graph(graph).graph)
+    assert Counter(re.findall(r"Name: _gemm_mha\w*?_myl(\d)_\d+, LayerType", text)) == {"0": layers, "1": layers}
+    assert re.findall(r"MaxShape: \[(\d+),64,64,3\]", text) == ["8", "1"]
+
+
+@needs_rtx
 def test_int8_builds_for_sm_75(every_variant, tmp_path):
     folder = shutil.copytree(every_variant, tmp_path / "bundle")
     assert all(path.stat().st_size for path in build_engine(folder, "int8", "rtx2060"))
@@ -40,7 +53,7 @@ def test_int8_builds_for_sm_75(every_variant, tmp_path):
 
 
 @needs_rtx
-def test_a_graph_that_does_not_build_gives_one_line_and_a_log(gpu_folder, tmp_path, capfd, no_gpu):
+def test_a_graph_that_does_not_build_gives_one_line_and_a_log(gpu_folder, tmp_path, capfd):
     manifest = Bundle.open(gpu_folder).manifest
     with pytest.raises(CaptkError, match=r"^step\.onnx does not build for sm_75 .* see .*step\.log$"):
         # Turing has no FP32 products in TensorRT-RTX.
@@ -50,7 +63,7 @@ def test_a_graph_that_does_not_build_gives_one_line_and_a_log(gpu_folder, tmp_pa
 
 
 @needs_rtx
-def test_targets(no_gpu):
+def test_targets():
     names = ("rtx2060", "RTX 2060", "sm_75", "7.5", "SM86", "sm_120")
     assert [plan_build(name, Limits()).capability for name in names] == [75, 75, 75, 75, 86, 120]
     with pytest.raises(UsageError, match="build for sm_90 on that card itself"):
@@ -65,7 +78,7 @@ def test_wrong_options(bundle, options):
         build_engine(bundle, **options)
 
 
-def test_a_missing_builder_is_reported_before_the_export(checkpoint, tmp_path, monkeypatch, no_gpu):
+def test_a_missing_builder_is_reported_before_the_export(checkpoint, tmp_path, monkeypatch):
     monkeypatch.setenv("CAPTK_CACHE", str(tmp_path))
     monkeypatch.setitem(sys.modules, "tensorrt_rtx", None)
     with pytest.raises(CaptkError, match=r"pip install tensorrt-rtx$"):
@@ -74,13 +87,13 @@ def test_a_missing_builder_is_reported_before_the_export(checkpoint, tmp_path, m
 
 
 @pytest.mark.parametrize("backend", ["tensorrt", "onnxruntime-cuda", "torch"])
-def test_a_gpu_back_end_says_that_there_is_no_gpu(cli, bundle, photos, backend, no_gpu):
+def test_a_gpu_back_end_says_that_there_is_no_gpu(cli, bundle, photos, backend):
     result = cli("caption", photos[0], "--model", bundle, "--backend", backend)
     assert (result.returncode, result.stdout) == (1, "")
     assert len(result.stderr.splitlines()) == 1 and "GPU" in result.stderr and "driver" in result.stderr
 
 
-def test_auto_takes_the_cpu_without_importing_a_gpu_library(fp16_bundle, no_gpu):
+def test_auto_takes_the_cpu_without_importing_a_gpu_library(fp16_bundle):
     script = (
         "import sys, captk; print(captk.Captioner.load(sys.argv[1]).backend, "
         "*{'torch', 'tensorrt', 'tensorrt_rtx', 'onnxruntime', 'cuda', 'polygraphy'} & set(sys.modules))"

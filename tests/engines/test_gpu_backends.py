@@ -1,19 +1,29 @@
 """What the GPU back ends do beyond the common suite, on the simulated card."""
 
 import logging
+import shutil
+from contextlib import closing
 
 import msgspec
 import numpy as np
 import pytest
 
+from captk import Captioner
+from captk.bench import bench
+from captk.bench.subject import Subject
 from captk.deploy.build_engine import build_engine
 from captk.pytorch_backends.routes import ROUTES
 from captk.selftest import checks
-from captk_engines.backends import onnxruntime_cuda
+from captk.server.batching import Batcher
+from captk.store.locate import SAMPLES
+from captk_calibration.variants import add_variants
+from captk_engines.backends import onnxruntime_cuda, tensorrt
 from captk_engines.backends.base import Unavailable
+from captk_engines.building import engines
 from captk_engines.bundle import Bundle, editing
 from captk_engines.errors import CaptkError, UsageError
 from captk_engines.probe import probe_photos
+from captk_engines.routes import GPU_ROUTES
 from captk_engines.search_options import SearchOptions
 from captk_engines.selection import select
 
@@ -82,6 +92,7 @@ def test_photos_sent_ahead_and_then_dropped_are_not_captioned(card, gpu_folder):
     assert runner.caption([first], SearchOptions()) == expected
 
 
+@BOTH_FLAVOURS
 def test_an_engine_that_cannot_be_captured_still_runs(card, gpu_folder, caplog):
     card.trt.capturable = False
     runner = load(gpu_folder)
@@ -98,7 +109,7 @@ def test_tensorrt_rtx_compiles_its_kernels_once(card, gpu_folder, tmp_path):
         return card.trt.compilations - before
 
     assert [compilations(), compilations()] == [1, 0]
-    for path in (tmp_path / "cache" / "tensorrt").glob("kernels-*"):
+    for path in (tmp_path / "cache" / "kernels").iterdir():
         path.write_bytes(b"another card's")
     assert [compilations(), compilations()] == [2, 0]
 
@@ -127,11 +138,93 @@ def test_a_foreign_engine_is_caught_before_it_is_loaded(card, gpu_folder, change
 @BOTH_FLAVOURS
 def test_engines_that_fail_their_probe_are_not_kept(card, gpu_folder):
     before = sorted(gpu_folder.iterdir())
-    card.trt.distort = lambda result: result * 1.2 if result.dtype == np.float32 and len(result) > 1 else result
-    with pytest.raises(Unavailable, match="failed its probe at batch 2"):
+    card.trt.distort = lambda result: result * 1.2 if result.dtype == np.float32 else result
+    with pytest.raises(Unavailable, match=r"failed its probe at batch 1 .* no engines were kept"):
         build_engine(gpu_folder)
     assert sorted(gpu_folder.iterdir()) == before
     assert card.driver.held() == 0
+
+
+def test_engines_that_fail_their_probe_give_way_to_safer_ones(card, gpu_folder, monkeypatch):
+    built, build_graph = [], engines.build_graph
+
+    def wrong_unless_cautious(graph, inputs, plan):
+        built.append(graph.stem.split("-")[1])
+        card.trt.distort = lambda result: result if "cautious" in graph.name else result * 2
+        return build_graph(graph, inputs, plan)
+
+    monkeypatch.setattr(engines, "build_graph", wrong_unless_cautious)
+    build_engine(gpu_folder)
+    assert built == ["fp16", "fp16", "cautious", "cautious"]
+    assert [engine.max_batch for engine in Bundle.open(gpu_folder).manifest.engines] == [8]
+
+
+def test_engines_that_are_wrong_only_in_batches_take_one_photo_at_a_time(card, gpu_folder):
+    card.trt.distort = lambda result: result * 1.2 if result.dtype == np.float32 and len(result) > 1 else result
+    runner = load(gpu_folder)
+    first, second = two_photos(runner)
+    assert runner.backend.max_batch == 1
+    apart = [runner.caption([photo], SearchOptions())[0] for photo in (first, second)]
+    assert runner.caption([first, second], SearchOptions()) == apart
+
+
+def test_tensorrts_errors_go_into_the_message_and_not_to_stdout(card, gpu_folder, monkeypatch, capfd):
+    def refuse(self, serialized_engine):
+        tensorrt._logger(card.trt).log(card.trt.ILogger.Severity.ERROR, "Cuda Runtime\n(out of memory)")
+
+    build_engine(gpu_folder)
+    monkeypatch.setattr("tests.engines.simulation.tensorrt.Runtime.deserialize_cuda_engine", refuse)
+    with pytest.raises(Unavailable, match=r"does not load.* \(Cuda Runtime \(out of memory\)\); run"):
+        load(gpu_folder)
+    assert capfd.readouterr().out == ""
+
+
+def test_an_old_driver_is_named_with_the_version_that_is_needed(card, gpu_folder, monkeypatch, caplog):
+    monkeypatch.setattr(card.driver, "cuDriverGetVersion", lambda: (card.driver.cuInit(0)[0], 12040))
+    assert select(Bundle.open(gpu_folder))[0].backend.name == "openvino"
+    assert "runs CUDA 12.4 at most; update the driver to version 580 or later" in caplog.text
+
+
+def test_an_export_beside_a_gpu_gets_fp16_without_tensorrt(card, bundle_copy):
+    add_variants(bundle_copy, None)
+    runner = select(Bundle.open(bundle_copy))[0]
+    assert (runner.backend.name, runner.variant.name) == ("onnxruntime-cuda", "fp16")
+
+
+@pytest.mark.parametrize(("seconds", "taken"), [(0.2, "fp16"), (0.095, "fp16"), (0.05, "int8-gpu")])
+def test_int8_engines_are_taken_only_where_they_are_faster(
+    card, speeds, every_variant, tmp_path, monkeypatch, seconds, taken
+):
+    monkeypatch.setenv("CAPTK_CACHE", str(tmp_path / "cache"))
+    folder = shutil.copytree(every_variant, tmp_path / "bundle")
+    build_engine(folder, "fp16")
+    build_engine(folder, "int8")
+    speeds["tensorrt int8-gpu"] = seconds
+    runner = select(Bundle.open(folder), routes=ROUTES)[0]
+    assert (runner.backend.name, runner.variant.name) == ("tensorrt", taken)
+    assert set(speeds.timed) == set(map(str, GPU_ROUTES))
+    runner.backend.close()
+    assert card.driver.held() == 0
+
+
+def test_bench_holds_one_route_at_a_time_on_the_card(card, gpu_folder, monkeypatch):
+    held, open_route = [], Subject.open
+    monkeypatch.setattr(Subject, "open", lambda *given: held.append(card.driver.held()) or open_route(*given))
+    build_engine(gpu_folder)
+    backends = ["tensorrt", "onnxruntime-cuda", "torch"]
+    found = bench(gpu_folder, backends=backends, batches=[1], beams=[3], runs=1, startup=False)
+    assert [row.backend for row in found.rows if row.speedup] == [*backends[:2], *backends[1:], "eager"]
+    assert set(held) == {0}
+
+
+def test_the_server_sets_up_every_batch_size_before_it_serves(card, gpu_folder):
+    captioner = Captioner(load(gpu_folder, max_batch=3))
+    with closing(Batcher(captioner, SearchOptions())) as batcher:
+        batcher.warm_up(SAMPLES[0])
+    before = card.trt.contexts
+    for size in (1, 2, 3):
+        captioner.caption_pixels([captioner.load_pixels(SAMPLES[1])] * size, SearchOptions())
+    assert card.trt.contexts == before
 
 
 def test_the_suite_notices_a_fault_that_the_probe_is_too_small_for(card, gpu_folder):
@@ -160,9 +253,11 @@ def test_auto_uses_the_gpu_without_engines_and_says_how_to_get_them(card, gpu_fo
 
 @pytest.mark.parametrize("card", [None], indirect=True)
 def test_a_missing_tensorrt_is_named_and_nothing_takes_its_place(card, gpu_folder):
-    with pytest.raises(Unavailable, match="no fp16 engines yet; pip install tensorrt and run captk build-engine"):
+    with pytest.raises(
+        Unavailable, match=r"no fp16 engines yet; pip install .tensorrt<11.6. and run captk build-engine"
+    ):
         select(Bundle.open(gpu_folder), "tensorrt")
-    with pytest.raises(CaptkError, match=r"^TensorRT is not installed; pip install tensorrt$"):
+    with pytest.raises(CaptkError, match=r"^TensorRT is not installed; pip install .tensorrt<11.6.$"):
         build_engine(gpu_folder)
 
 
@@ -208,7 +303,7 @@ def test_onnxruntime_may_not_move_products_to_the_cpu(card, gpu_folder, capsys):
     assert capsys.readouterr().out == ""
 
 
-def test_the_real_onnxruntime_is_caught_when_it_cannot_use_cuda(no_gpu, bundle, capfd):
+def test_the_real_onnxruntime_is_caught_when_it_cannot_use_cuda(bundle, capfd):
     with pytest.raises(Unavailable, match=r"fell back to the CPU|cannot start CUDA|has no CUDA"):
         onnxruntime_cuda._session(bundle / "step.onnx")
     assert capfd.readouterr() == ("", "")

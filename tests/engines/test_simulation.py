@@ -1,5 +1,6 @@
 """The simulation must have the real libraries' names and signatures, and fail where they would."""
 
+import ctypes.util
 import inspect
 import re
 import threading
@@ -37,7 +38,8 @@ def test_driver_signatures(name):
     assert parameters(getattr(Driver, name)) == parameters(getattr(real_driver, name))
 
 
-def test_the_real_bindings_accept_every_call_that_captk_makes(no_gpu, card, gpu_folder):
+@pytest.mark.skipif(ctypes.util.find_library("cuda") is not None, reason="a real driver would get made-up handles")
+def test_the_real_bindings_accept_every_call_that_captk_makes(card, gpu_folder):
     """They convert their arguments first, and only then find that there is no driver."""
     build_engine(gpu_folder)
     runner = select(Bundle.open(gpu_folder), "tensorrt")[0]

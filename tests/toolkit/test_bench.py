@@ -10,7 +10,6 @@ from captk import CaptkError, UsageError
 from captk.bench import bench
 from captk.bench.chart import save_chart
 from captk.bench.flops import count, model_cost, one_photo
-from captk.bench.photos import timing_photos
 from captk.bench.timing import interleave
 from captk.models.encoders import load_encoder
 from captk.models.model import CaptionModel
@@ -139,9 +138,9 @@ def test_wrong_options_are_refused_before_the_model_is_looked_for(options, messa
         bench("no-such-model", **options)
 
 
-def test_a_broken_photo_is_left_out(tmp_path):
+def test_a_broken_photo_is_left_out(bundle, tmp_path):
     (tmp_path / "broken.jpg").write_bytes(b"not a photo")
     with pytest.raises(CaptkError, match=r"broken\.jpg"):
-        timing_photos(tmp_path)
+        bench(bundle, images=tmp_path)
     shapes.draw("red", "white").save(tmp_path / "good.PNG")
-    assert timing_photos(tmp_path) == [tmp_path / "good.PNG"]
+    assert bench(bundle, images=tmp_path, backends=["auto"], baseline=False, **QUICK).photos == 1

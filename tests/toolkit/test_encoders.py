@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import timm
@@ -6,7 +8,8 @@ from safetensors.torch import save_file
 
 from captk import CaptkError, UsageError
 from captk.models.encoders import load_encoder
-from captk.models.encoders.names import ALIASES, EncoderName, portable
+from captk.selftest.pytorch_checks import TIMM_FAMILIES, small_encoder
+from captk.store.encoder_names import ALIASES, EncoderName, portable
 from tests import shapes
 
 # The paper's encoders: the width of their pooled features, and their tokens.
@@ -30,6 +33,14 @@ def test_each_alias_builds_its_real_architecture(alias):
         encoder = load_encoder(alias, pretrained=False)
     assert (encoder.size, *encoder.shape[:2]) == (224, *PAPER[alias])
     assert timm.get_pretrained_cfg(EncoderName.parse(alias).source.removeprefix("timm/")).hf_hub_id
+
+
+@pytest.mark.parametrize("family", [*TIMM_FAMILIES, "siglip", "dinov2", "vit"])
+def test_a_copy_on_another_device_uses_nothing_of_the_original(family):
+    original = load_encoder(family if family in TIMM_FAMILIES else small_encoder(family), pretrained=False)
+    moved = copy.deepcopy(original).to("meta")
+    pooled, tokens = moved(torch.empty(2, moved.size, moved.size, 3, dtype=torch.uint8, device="meta"))
+    assert (pooled.shape[1], *tokens.shape[1:]) == original.shape and pooled.is_meta
 
 
 def test_names(tmp_path, monkeypatch):

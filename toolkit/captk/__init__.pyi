@@ -4,6 +4,7 @@ from . import data as data
 from . import evaluation as evaluation
 from . import info as info
 from . import metrics as metrics
+from . import selftest as selftest
 from . import study as study
 from ._engine_types import Bundle as Bundle
 from ._engine_types import Caption as Caption

@@ -1,11 +1,9 @@
 """`info`: what a model holds, what this machine can run, and which route `auto` takes."""
 
-import os
 import platform
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import metadata
-from importlib.util import find_spec
 from typing import Any
 
 import msgspec
@@ -17,12 +15,14 @@ from captk.store.locate import Model, cached_bundle_folder, checkpoint_of, find_
 from captk_engines.backends.base import Unavailable
 from captk_engines.bundle import Bundle
 from captk_engines.cuda.driver import present_gpu
-from captk_engines.machine import cpu_identity, cpu_threads
+from captk_engines.machine import cpu_identity, cpu_threads, usable_cores
 from captk_engines.manifest import Check, Engine, Variant
-from captk_engines.selection import Route, select
+from captk_engines.routes import Route, require_machine, require_parts
+from captk_engines.selection import Selection
+
+__all__ = ["BundleInfo", "EngineInfo", "Info", "RouteInfo", "VariantInfo", "info"]
 
 _RUNTIMES = ("openvino", "onnxruntime", "onnxruntime-gpu", "tensorrt", "tensorrt-rtx", "torch", "timm", "transformers")
-_MODULES = {"openvino": "openvino", "onnxruntime": "onnxruntime", "onnxruntime-cuda": "onnxruntime"}
 
 
 class VariantInfo(msgspec.Struct, frozen=True):
@@ -58,8 +58,9 @@ class RouteInfo(msgspec.Struct, frozen=True):
     backend: str
     variant: str
     precision: str
-    status: str  # "chosen", "passed over", "unavailable" or "not tried"
+    status: str  # "chosen", "slower", "passed over", "unavailable" or "not tried"
     reason: str
+    milliseconds: float | None = None  # For one photo, if `auto` timed it on this machine.
 
 
 class Info(msgspec.Struct, frozen=True):
@@ -67,7 +68,7 @@ class Info(msgspec.Struct, frozen=True):
     bundle: BundleInfo | None  # None for a checkpoint that has not been exported.
     hardware: dict[str, str]
     versions: dict[str, str]
-    routes: list[RouteInfo]  # Fastest first.
+    routes: list[RouteInfo]  # In the order that `auto` tries them.
     auto: str | None
     note: str | None
 
@@ -75,18 +76,18 @@ class Info(msgspec.Struct, frozen=True):
         return msgspec.to_builtins(self)
 
     def as_table(self) -> str:
-        routes = [[f"{route.backend} {route.variant}", route.status, route.reason] for route in self.routes]
+        routes = [[f"{r.backend} {r.variant}", r.status, figure(r.milliseconds), r.reason] for r in self.routes]
         blocks = [
             "\n".join([f"model: {self.model}", *(_bundle_lines(self.bundle) if self.bundle else [])]),
             describe_machine(self.hardware, self.versions),
-            aligned([["route, fastest first", "status", "why"], *routes], 3),
+            aligned([["route", "status", "ms", "why"], *routes], 4),
             f"auto takes {self.auto}" if self.auto else self.note,
         ]
         return "\n\n".join(filter(None, blocks))
 
 
-def info(model: Model = None) -> Info:
-    """Nothing is exported, and routes are loaded only as captioning loads them: until one works."""
+def info(model: Model = None, retime: bool = False) -> Info:
+    """Nothing is exported, and routes are loaded and timed only as captioning would. `retime` times them afresh."""
     folder = find_folder(model)
     if not is_bundle(folder):
         checkpoint = Checkpoint.open(folder)
@@ -96,19 +97,15 @@ def info(model: Model = None) -> Info:
             note = f"{checkpoint.folder} has no bundle yet; captk export makes it, as does the first caption"
             return Info(name, None, hardware(), installed_versions(), [_untried(r, None) for r in ROUTES], None, note)
     bundle = Bundle.open(folder)
-    tried, auto, failure = _choose(bundle)
-    routes = [
-        RouteInfo(route.backend, route.variant, route.precision, *tried[str(route)])
-        if str(route) in tried
-        else _untried(route, bundle)
-        for route in ROUTES
-    ]
+    routes = _routes(bundle, retime)
+    auto = next((f"{route.backend} {route.variant}" for route in routes if route.status == "chosen"), None)
+    failure = None if auto else "auto finds no route that runs this bundle here; the table says what each one lacks"
     return Info(bundle.manifest.description, _contents(bundle), hardware(), installed_versions(), routes, auto, failure)
 
 
 def hardware() -> dict[str, str]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = f", OMP_NUM_THREADS={cpu_threads()}" if cpu_threads() else ""
+    cores = usable_cores()
+    threads = f", OMP_NUM_THREADS={cpu_threads()}" if cpu_threads() not in (0, cores) else ""
     return {
         "cpu": f"{cpu_identity()}, {cores} logical cores{threads}",
         "gpu": str(present_gpu() or "no NVIDIA GPU"),
@@ -130,44 +127,41 @@ def describe_machine(hardware: dict[str, str], versions: dict[str, str]) -> str:
     return "\n".join(f"{name}: {value}" for name, value in facts.items())
 
 
-def _choose(bundle: Bundle) -> tuple[dict[str, tuple[str, str]], str | None, str | None]:
-    """The status and reason of each route that `auto` tries, the one it takes, and why not if it takes none."""
-    tried = {}
-    for route in (route for route in ROUTES if route.automatic):
-        try:
-            runner, _ = select(bundle, routes=[route])
-        except Unavailable as error:
-            tried[str(route)] = "passed over", str(error)
+def _routes(bundle: Bundle, retime: bool) -> list[RouteInfo]:
+    selection, chosen, runtime = Selection(bundle, retime=retime), None, ""
+    with suppress(Unavailable):
+        chosen, runner = selection.choose([route for route in ROUTES if route.automatic])
+        runtime = runner.backend.runtime
+        runner.backend.close()
+
+    def describe(route: Route) -> RouteInfo:
+        if route == chosen:
+            status, reason = "chosen", f"trusted, passes its probe, and none was clearly faster: {runtime}"
+        elif reason := selection.reason(route) or "":
+            ahead = chosen is None or ROUTES.index(route) < ROUTES.index(chosen)
+            status = "slower" if route not in selection.faults else "passed over" if ahead else "unavailable"
         else:
-            tried[str(route)] = "chosen", f"the fastest that is trusted and passes its probe: {runner.backend.runtime}"
-            runner.backend.close()
-            return tried, str(route), None
-    return tried, None, "auto finds no route that runs this bundle here; the table says what each one lacks"
+            return _untried(route, bundle)
+        timing = selection.milliseconds.get(str(route))
+        return RouteInfo(route.backend, route.variant, route.precision, status, reason, timing)
+
+    return [describe(route) for route in ROUTES]
 
 
 def _untried(route: Route, bundle: Bundle | None) -> RouteInfo:
-    lack = _lack(route, bundle)
-    reason = "runs only when named" if not route.automatic else "slower" if bundle else "needs the bundle"
-    return RouteInfo(
-        route.backend, route.variant, route.precision, "unavailable" if lack else "not tried", lack or reason
+    status = "not tried"
+    reason = (
+        "runs only when named" if not route.automatic else "expected to be slower" if bundle else "needs the bundle"
     )
-
-
-def _lack(route: Route, bundle: Bundle | None) -> str | None:
-    """What can be seen to be missing without loading the route."""
-    module = "torch" if route in PYTORCH_ROUTES else _MODULES.get(route.backend)
-    if route.gpu and present_gpu() is None:
-        return "there is no NVIDIA GPU"
-    if module and find_spec(module) is None:
-        return f"{module} is not installed"
-    if bundle and bundle.manifest.variant(route.variant) is None:
-        return f"the bundle has no {route.variant} variant"
-    if bundle and module == "torch":
-        try:
+    try:
+        require_machine(route)
+        if bundle:
+            require_parts(bundle, route)
+        if bundle and route in PYTORCH_ROUTES:
             checkpoint_of(bundle)
-        except Unavailable as error:
-            return str(error)
-    return None
+    except Unavailable as error:
+        status, reason = "unavailable", str(error)
+    return RouteInfo(route.backend, route.variant, route.precision, status, reason)
 
 
 def _contents(bundle: Bundle) -> BundleInfo:

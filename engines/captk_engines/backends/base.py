@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -19,6 +20,10 @@ class Unavailable(CaptkError):
     """This machine cannot run a back end, or cannot run it on this bundle. `auto` goes on to the next."""
 
 
+class Absent(Unavailable):
+    """Something that a route needs was never there: a device, a package, a variant or engines. Nothing is broken."""
+
+
 class Crashed(Unavailable):
     """The runtime is there, and failed on this bundle."""
 
@@ -29,6 +34,11 @@ class Beams:
     scores: NDArray[np.float32]  # (batch, beam), best first.
 
 
+def loadable(graph: Path) -> Path | bytes:
+    """What to hand a runtime. Native code may open a path in the system's code page, which on Windows lacks letters."""
+    return graph if str(graph).isascii() else graph.read_bytes()
+
+
 class Backend(ABC):
     """One variant's two graphs, loaded. Memory and search state stay inside. One thread uses it at a time.
 
@@ -36,6 +46,7 @@ class Backend(ABC):
     """
 
     name: ClassVar[str]
+    on_gpu = False
     max_batch = 8
     max_beam = MAX_BEAM
     steps_between_checks = 1  # More where reading the done flag stalls a device.

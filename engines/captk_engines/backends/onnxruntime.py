@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from captk_engines.backends.base import Backend, Beams, Unavailable
+from captk_engines.backends.base import Absent, Backend, Beams, loadable
 from captk_engines.bundle import Bundle
 from captk_engines.images import Pixels
 from captk_engines.machine import cpu_identity, cpu_threads
@@ -18,7 +18,7 @@ def import_runtime() -> Any:
     try:
         import onnxruntime
     except ImportError as error:
-        raise Unavailable("ONNX Runtime is not installed; pip install onnxruntime") from error
+        raise Absent("ONNX Runtime is not installed; pip install onnxruntime") from error
     return onnxruntime
 
 
@@ -45,7 +45,7 @@ class OnnxRuntime(Backend):
         self._feed: dict[str, NDArray[Any]] = {}
 
     def _session(self, graph: Path) -> Any:
-        return cpu_session(graph)
+        return cpu_session(loadable(graph))
 
     @property
     def runtime(self) -> str:

@@ -3,15 +3,17 @@
 import io
 from contextlib import redirect_stdout
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from captk_engines.backends.base import Unavailable
+from captk_engines.backends.base import Absent, Unavailable, loadable
 from captk_engines.backends.onnxruntime import import_runtime
 from captk_engines.backends.resident import Bindings, Launch, ResidentBackend, Role
 from captk_engines.bundle import Bundle
+from captk_engines.cuda.driver import find_gpu
 from captk_engines.errors import first_line
 from captk_engines.manifest import Variant
 
@@ -21,6 +23,7 @@ _PROVIDER_OPTIONS = {
     "arena_extend_strategy": "kSameAsRequested",  # The default doubles, which a 6 GB card cannot afford.
     "use_tf32": "0",  # FP32 must mean FP32.
 }
+_INSTALL = 'pip install "onnxruntime-gpu[cuda,cudnn]"'  # Windows' cmd knows only double quotes.
 _HEAVY = {"MatMul", "FusedMatMul", "Gemm", "FusedGemm", "Conv", "FusedConv"}
 
 
@@ -28,7 +31,9 @@ _HEAVY = {"MatMul", "FusedMatMul", "Gemm", "FusedGemm", "Conv", "FusedConv"}
 def _cuda_runtime() -> Any:
     ort = import_runtime()
     if _PROVIDER not in ort.get_available_providers():
-        raise Unavailable("this ONNX Runtime has no CUDA; pip uninstall onnxruntime, then pip install onnxruntime-gpu")
+        # The two packages share one folder, so installing the CPU's breaks the GPU's.
+        kind = Unavailable if any(metadata.distributions(name="onnxruntime-gpu")) else Absent
+        raise kind(f"this ONNX Runtime has no CUDA; pip uninstall onnxruntime onnxruntime-gpu, then {_INSTALL}")
     with redirect_stdout(io.StringIO()):  # Its advice would land among the captions.
         ort.preload_dlls()  # CUDA and cuDNN from NVIDIA's wheels, where the system's loader does not look.
     return ort
@@ -42,9 +47,10 @@ def _session(graph: Path) -> Any:
     options.intra_op_num_threads = 1  # The CPU only works out shapes.
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     ort.set_default_logger_severity(4)
-    way_out = "check the driver and pip install 'onnxruntime-gpu[cuda,cudnn]', or use another --backend"
+    way_out = f"{_INSTALL}, or use another --backend"
     try:
-        session = ort.InferenceSession(graph, options, providers=[(_PROVIDER, _PROVIDER_OPTIONS)], enable_fallback=0)
+        providers = [(_PROVIDER, _PROVIDER_OPTIONS)]
+        session = ort.InferenceSession(loadable(graph), options, providers=providers, enable_fallback=0)
     except RuntimeError as error:
         raise Unavailable(f"ONNX Runtime cannot start CUDA ({first_line(error)}); {way_out}") from error
     if _PROVIDER not in session.get_providers():
@@ -60,6 +66,7 @@ class OnnxRuntimeCuda(ResidentBackend):
     steps_between_checks = 1  # Each run waits for the GPU anyway.
 
     def __init__(self, bundle: Bundle, variant: Variant) -> None:
+        find_gpu().require_cuda("ONNX Runtime", _cuda_runtime().cuda_version)
         super().__init__(bundle, variant)
         self._sessions = {
             "encoder": _session(bundle.file(variant.encoder)),

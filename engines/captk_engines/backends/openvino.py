@@ -1,6 +1,9 @@
 """OpenVINO on the CPU: the fastest CPU runtime that we have measured."""
 
+import ctypes
 import io
+import os
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -9,12 +12,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from captk_engines.backends.base import Backend, Beams, Unavailable
+from captk_engines.backends.base import Absent, Backend, Beams, Unavailable, loadable
 from captk_engines.bundle import Bundle
 from captk_engines.images import Pixels
 from captk_engines.machine import cpu_identity, cpu_threads, instruction_cap
 from captk_engines.manifest import STATE, Tensors, TensorSpec, Variant
-from captk_engines.storage import CacheEntry
+from captk_engines.storage import SealedEntry
+
+_loaded: "weakref.WeakSet[OpenVino]" = weakref.WeakSet()
+_forked = False
+
+
+def _after_fork() -> None:
+    """A child has OpenVINO's pools without their threads, and waits for those for ever, even to free a model."""
+    global _forked
+    _forked = True
+    for backend in _loaded:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(backend))
+
+
+def _require_threads() -> None:
+    if _forked:
+        raise Unavailable(
+            "OpenVINO cannot run in a process forked from one that had used it; call Captioner.load after the fork, "
+            'or start processes with the "spawn" method'
+        )
 
 
 @cache
@@ -22,7 +44,9 @@ def _runtime() -> tuple[Any, Any]:
     try:
         import openvino
     except ImportError as error:
-        raise Unavailable("OpenVINO is not installed; pip install openvino") from error
+        raise Absent("OpenVINO is not installed; pip install openvino") from error
+    if hasattr(os, "register_at_fork"):  # Windows does not fork.
+        os.register_at_fork(after_in_child=_after_fork)
     return openvino, openvino.Core()
 
 
@@ -44,8 +68,10 @@ class OpenVino(Backend):
 
     def __init__(self, bundle: Bundle, variant: Variant) -> None:
         super().__init__(bundle, variant)
+        _require_threads()
+        _loaded.add(self)
         if variant.precision == "bf16" and not has_bf16():
-            raise Unavailable("this CPU has no BF16 instructions; use --precision fp32 or int8")
+            raise Absent("this CPU has no BF16 instructions; use --precision fp32 or int8")
         self._bundle, self._variant = bundle, variant
         self._compute = "bf16" if variant.precision != "fp32" and has_bf16() else "f32"
         self._mapped: list[Any] = []  # Compiled graphs point into these.
@@ -58,11 +84,12 @@ class OpenVino(Backend):
         return f"OpenVINO {_runtime()[0].__version__.partition('-')[0]} on {cpu_identity()}"
 
     def encode(self, pixels: Sequence[Pixels]) -> None:
+        _require_threads()
         count = len(pixels[0])
-        self._memory = [np.empty(spec.sized(count), np.float32) for spec in self.tensors.memory]
+        self._memory = memory = [np.empty(spec.sized(count), np.float32) for spec in self.tensors.memory]
 
-        def keep(request: Any, index: int) -> None:
-            for whole, tensor in zip(self._memory, request.output_tensors, strict=True):
+        def keep(request: Any, index: int) -> None:  # The queue holds it out of the collector's sight: no `self`.
+            for whole, tensor in zip(memory, request.output_tensors, strict=True):
                 whole[index] = tensor.data[0]
 
         if count == 1:
@@ -115,13 +142,13 @@ class OpenVino(Backend):
         # Pinned threads would pile several captk processes onto the same cores.
         config |= {"INFERENCE_NUM_THREADS": str(threads), "ENABLE_CPU_PINNING": "NO"}
         identity = repr((self._bundle.digest(graph), self.runtime, shapes, self._compute))
-        cached = CacheEntry("compiled", identity.encode())
+        cached = SealedEntry("compiled", identity.encode())
         if cached.exists():
-            with suppress(RuntimeError, ValueError):  # A damaged one is compiled again.
+            with suppress(RuntimeError, ValueError):  # One that it refuses is compiled again.
                 mapped = ov.Tensor(np.memmap(cached.path, np.uint8, "c"), shared_memory=True)
                 self._mapped.append(mapped)
                 return core.import_model(mapped, "CPU", config)
-        model = core.read_model(path)
+        model = core.read_model(loadable(path))
         model.reshape(shapes)
         compiled = core.compile_model(model, "CPU", config)
         stream = io.BytesIO()

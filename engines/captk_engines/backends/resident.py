@@ -31,6 +31,7 @@ class ResidentBackend(Backend):
     A runtime adds only `bind`. Two state buffers take turns as the step's input and output.
     """
 
+    on_gpu = True
     steps_between_checks = 4
 
     def __init__(self, bundle: Bundle, variant: Variant) -> None:

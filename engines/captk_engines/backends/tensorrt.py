@@ -13,13 +13,22 @@ from captk_engines.cuda.driver import find_gpu
 from captk_engines.flavours import RTX, TITLES, build_command, find_engine, import_tensorrt
 from captk_engines.manifest import Variant
 from captk_engines.progress import log
-from captk_engines.storage import cache_dir, write_whole
+from captk_engines.storage import SealedEntry
 
 
 @cache
 def _logger(trt: Any) -> Any:
-    """TensorRT keeps the first logger that it is given for the life of the process."""
-    return trt.Logger(trt.Logger.ERROR)
+    """TensorRT keeps the first logger that it is given for the life of the process. Its own would write to stdout."""
+
+    class Logger(trt.ILogger):
+        error = ""  # The first since it was last looked at.
+
+        def log(self, severity: Any, msg: str) -> None:
+            log.debug(f"TensorRT: {msg}")
+            if severity in (trt.ILogger.Severity.INTERNAL_ERROR, trt.ILogger.Severity.ERROR):
+                self.error = self.error or " ".join(msg.split())[:300]
+
+    return Logger()
 
 
 class _Standard:
@@ -27,12 +36,13 @@ class _Standard:
 
     def __init__(self, trt: Any, device: Device, bundle: Bundle, name: str, way_out: str) -> None:
         self._trt, self._device, self._name, self._way_out = trt, device, name, way_out
+        self._logger, self._warned = _logger(trt), False
         # Python drops attributes in the order that they were made, and each of these may use those after it.
         self._contexts: list[Any] = []  # They must also outlive the graphs captured from them.
         self._config: Any = None
         self._kernels: Any = None
         self.engine: Any = None
-        self._runtime = trt.Runtime(_logger(trt))
+        self._runtime = trt.Runtime(self._logger)
         self.engine = self._runtime.deserialize_cuda_engine(bundle.file(name).read_bytes())
         self._require(self.engine is not None, "does not load, perhaps for lack of GPU memory")
 
@@ -41,6 +51,10 @@ class _Standard:
         self._require(context is not None, "cannot start, perhaps for lack of GPU memory")
         index = len(self._contexts)
         self._contexts.append(context)
+        batch = next(iter(inputs.values())).shape[0]
+        if batch == 1 and engine.num_optimization_profiles > 1:  # The first takes any batch; the second is for one.
+            tuned = context.set_optimization_profile_async(1, int(self._device.compute))
+            self._require(tuned, "refuses its profile for one photo")
         context.set_device_memory(*scratch)
         for name, tensor in inputs.items():
             self._require(context.set_input_shape(name, tensor.shape), f"does not take {name} as {tensor.shape}")
@@ -60,23 +74,29 @@ class _Standard:
 
         def warm_up() -> Launch:
             enqueue()  # The first run at a shape does set-up work that cannot be captured.
-            return self._repeatable(enqueue)
+            return self._repeatable(self._contexts[index], enqueue)
 
         return first_then(warm_up)
 
     def _new_context(self) -> Any:
         return self.engine.create_execution_context(self._trt.ExecutionContextAllocationStrategy.USER_MANAGED)
 
-    def _repeatable(self, enqueue: Launch) -> Launch:
+    def _repeatable(self, context: Any, enqueue: Launch) -> Launch:
         try:
             return self._device.capture(enqueue)
         except Unavailable:  # A failed capture leaves the context usable.
-            log.warning(f"{self._name} cannot be captured as a CUDA graph, so it runs more slowly")
+            self._warn_uncaptured()
             return enqueue
 
+    def _warn_uncaptured(self) -> None:
+        if not self._warned:
+            log.warning(f"{self._name} cannot be captured as a CUDA graph, so it runs more slowly")
+        self._warned = True
+
     def _require(self, condition: bool, fault: str) -> None:
+        logged, self._logger.error = self._logger.error, ""
         if not condition:
-            raise Unavailable(f"{self._name} {fault}; {self._way_out}")
+            raise Unavailable(f"{self._name} {fault}{logged and f' ({logged})'}; {self._way_out}")
 
 
 class _Rtx(_Standard):
@@ -90,8 +110,8 @@ class _Rtx(_Standard):
         # By default it starts on stand-in kernels, so the probe would not test those that are used later.
         config.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
         self._kernels = config.create_runtime_cache()
-        self._kernel_file = cache_dir("tensorrt") / f"kernels-{bundle.digest(name)[:16]}.cache"
-        self._saved = self._kernel_file.read_bytes() if self._kernel_file.exists() else b""
+        self._kernel_file = SealedEntry("kernels", bundle.digest(name).encode())
+        self._saved = self._kernel_file.path.read_bytes() if self._kernel_file.exists() else b""
         if not (self._saved and self._kernels.deserialize(self._saved)):  # It refuses another card's or driver's.
             log.info(f"compiling {name} for this GPU; only the first run does this")
         config.set_runtime_cache(self._kernels)
@@ -99,9 +119,11 @@ class _Rtx(_Standard):
     def _new_context(self) -> Any:
         return self.engine.create_execution_context(self._config)
 
-    def _repeatable(self, enqueue: Launch) -> Launch:
+    def _repeatable(self, context: Any, enqueue: Launch) -> Launch:
+        if not context.is_stream_capturable(int(self._device.compute)):  # It would go without graphs, silently.
+            self._warn_uncaptured()
         if (kernels := bytes(self._kernels.serialize() or b"")) != self._saved:
-            write_whole(self._kernel_file, kernels)
+            self._kernel_file.keep(kernels)
             self._saved = kernels
         return enqueue
 

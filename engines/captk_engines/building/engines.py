@@ -1,6 +1,7 @@
 """Building a variant's two engines and adding them to its bundle."""
 
 import hashlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -15,16 +16,20 @@ from captk_engines.bundle import Bundle, editing
 from captk_engines.errors import CaptkError
 from captk_engines.manifest import Engine, TensorSpec, Variant
 from captk_engines.progress import log, progress
-from captk_engines.selection import GPU_ROUTES, matching, open_route
+from captk_engines.routes import GPU_ROUTES, matching, open_route
 from captk_engines.storage import cache_dir, write_whole
 
 
-def add_engines(bundle: Bundle, variant: Variant, plan: Plan) -> list[Path]:
-    """Return the encoder's and the step's engine files. Those built for this machine's card must pass the probe."""
+def add_engines(bundle: Bundle, variant: Variant, plan: Plan, graphs: Sequence[Path] = ()) -> list[Path]:
+    """Return the encoder's and the step's engine files. Those built for this machine's card must pass the probe.
+
+    `graphs` are another encoder and step that compute the same as the variant's, to be built in their place.
+    """
     tensors = bundle.manifest.tensors
+    encoder_graph, step_graph = graphs or map(bundle.file, (variant.encoder, variant.step))
     built = {
-        "encoder": build_graph(bundle.file(variant.encoder), tensors.pixels, plan),
-        "step": build_graph(bundle.file(variant.step), tensors.step_inputs, plan),
+        "encoder": build_graph(encoder_graph, tensors.pixels, plan),
+        "step": build_graph(step_graph, tensors.step_inputs, plan),
     }
     with editing(bundle.folder) as edit:
         label = f"{variant.precision}-sm{plan.capability}-{plan.flavour}"
@@ -49,14 +54,17 @@ def add_engines(bundle: Bundle, variant: Variant, plan: Plan) -> list[Path]:
     return [bundle.folder / encoder, bundle.folder / step]
 
 
-def build_graph(graph: Path, inputs: Sequence[TensorSpec], plan: Plan) -> bytes:
-    """One ONNX file as a plain serialised engine."""
+def build_graph(graph: Path, inputs: Sequence[TensorSpec], plan: Plan, verbose_log: Path | None = None) -> bytes:
+    """One ONNX file as a plain serialised engine. A `verbose_log` is given all that the builder says of its layers."""
     log.info(f"building {graph.name} for {plan}")
     folder = cache_dir("tensorrt")
     timings = folder / f"timings-{hashlib.sha256(str(plan).encode()).hexdigest()[:12]}.cache"
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         engine = Path(scratch, "engine")
-        status, lines = _run(worker.Job(plan, tuple(inputs), str(graph), str(engine), str(timings)))
+        paths = os.fsencode(graph), os.fsencode(engine), os.fsencode(timings)
+        status, lines = _run(worker.Job(plan, tuple(inputs), *paths, verbose=verbose_log is not None))
+        if verbose_log:
+            write_whole(verbose_log, "".join(lines).encode())
         if status == 0:
             return engine.read_bytes()
     record = folder / f"{graph.stem}.log"

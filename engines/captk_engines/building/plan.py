@@ -5,7 +5,16 @@ from dataclasses import dataclass
 
 from captk_engines.cuda.driver import Gpu, present_gpu
 from captk_engines.errors import CaptkError, UsageError
-from captk_engines.flavours import FLAVOURS, RTX, STANDARD, TITLES, Flavour, import_tensorrt, is_installed
+from captk_engines.flavours import (
+    FLAVOURS,
+    RTX,
+    STANDARD,
+    TITLES,
+    Flavour,
+    import_tensorrt,
+    is_installed,
+    require_driver,
+)
 from captk_engines.search_options import MAX_BEAM, SearchOptions
 
 TARGETS = {"rtx2060": 75}
@@ -40,6 +49,11 @@ class Plan:
     def __str__(self) -> str:
         return f"{self.gpu or f'sm_{self.capability}'} with {TITLES[self.flavour]} {self.release}"
 
+    @property
+    def has_int8_convolutions(self) -> bool:
+        """TensorRT-RTX accepts them for Turing, but computes them in FP16 after rounding to INT8."""
+        return (self.flavour, self.capability) != (RTX, _OLDEST_GPU)
+
 
 def plan_build(target: str | None, limits: Limits) -> Plan:
     """For `target`; without one, for the card that is present; without that, for the RTX 2060."""
@@ -49,6 +63,7 @@ def plan_build(target: str | None, limits: Limits) -> Plan:
         raise CaptkError(f"TensorRT needs sm_{_OLDEST_GPU} or newer, not sm_{capability}; caption without engines")
     if gpu and gpu.capability == capability:
         flavour = next(filter(is_installed, FLAVOURS), STANDARD)
+        require_driver(flavour, gpu)
         return Plan(flavour, import_tensorrt(flavour).__version__, capability, gpu, limits)
     if not is_installed(RTX):
         raise CaptkError(f"building for a GPU that is not in this machine needs TensorRT-RTX; pip install {RTX}")

@@ -4,6 +4,7 @@ Polygraphy settles on one TensorRT when it is imported, and writes its log to st
 out of memory should also cost the user no more than a line.
 """
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -18,11 +19,14 @@ PHASE = "captk phase: "  # Begins each line of progress.
 
 
 class Job(msgspec.Struct, frozen=True):
+    """Paths are bytes, which JSON carries whatever their encoding."""
+
     plan: Plan
     inputs: tuple[TensorSpec, ...]
-    graph: str
-    engine: str
-    timing_cache: str
+    graph: bytes
+    engine: bytes
+    timing_cache: bytes
+    verbose: bool
 
 
 def build(job: Job) -> None:
@@ -32,27 +36,37 @@ def build(job: Job) -> None:
     polygraphy.config.USE_TENSORRT_RTX = plan.flavour == RTX
     from polygraphy.backend import trt as loaders
     from polygraphy.backend.tensorrt_rtx import CreateConfigRTX
+    from polygraphy.logger import G_LOGGER
 
     trt = import_tensorrt(plan.flavour)
-    profile = loaders.Profile()
-    for spec in job.inputs:
-        # Kernels are chosen for the middle shape: one photo, where latency is felt.
-        profile.add(
-            spec.name, spec.sized(1, 1), spec.sized(1, USUAL_BEAM), spec.sized(limits.max_batch, limits.max_beam)
-        )
+    # The first profile takes every shape, for hosts that know of no other, and is tuned for a full batch. The second
+    # is for one photo, where latency is felt: with the batch fixed, shapes are folded and kernels chosen for it.
+    profiles = []
+    for batch in dict.fromkeys((limits.max_batch, 1)):
+        profiles.append(loaders.Profile())
+        for spec in job.inputs:
+            shapes = spec.sized(1, 1), spec.sized(batch, USUAL_BEAM), spec.sized(batch, limits.max_beam)
+            profiles[-1].add(spec.name, *shapes)
     settings = {
-        "profiles": [profile],
+        "profiles": profiles,
         "memory_pool_limits": {trt.MemoryPoolType.WORKSPACE: limits.workspace << 20},
         "progress_monitor": _monitor(trt),
     }
+    if job.verbose:
+        G_LOGGER.module_severity = G_LOGGER.EXTRA_VERBOSE
+        settings["profiling_verbosity"] = trt.ProfilingVerbosity.DETAILED
+    # TensorRT's parser would open a path in the system's code page.
+    onnx = Path(os.fsdecode(job.graph)).read_bytes()
+    builder, network, parser = loaders.network_from_onnx_bytes(onnx, strongly_typed=True)
     if plan.flavour == RTX:  # It times nothing, and so has no timing cache: it compiles kernels on the card.
         target = {"use_gpu": True} if plan.gpu else {"compute_capabilities": [divmod(plan.capability, 10)]}
-        config, timing_cache = CreateConfigRTX(**target, **settings), None
+        config, timing_cache = CreateConfigRTX(**target, **settings)(builder, network), None
+        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)  # Allocating while it runs rules out CUDA graphs.
     else:
-        config, timing_cache = loaders.CreateConfig(load_timing_cache=job.timing_cache, **settings), job.timing_cache
-    network = loaders.NetworkFromOnnxPath(job.graph, strongly_typed=True)
-    engine = loaders.engine_bytes_from_network(network, config, save_timing_cache=timing_cache)
-    Path(job.engine).write_bytes(engine)
+        timing_cache = os.fsdecode(job.timing_cache)
+        config = loaders.CreateConfig(load_timing_cache=timing_cache, **settings)(builder, network)
+    engine = loaders.engine_bytes_from_network((builder, network, parser), config, save_timing_cache=timing_cache)
+    Path(os.fsdecode(job.engine)).write_bytes(engine)
 
 
 def _monitor(trt: Any) -> Any:

@@ -9,6 +9,7 @@ import cuda.bindings
 import pytest
 import torch
 
+from captk.models import devices
 from captk.pytorch_backends import placement, torch_graphs
 from captk_engines.backends import onnxruntime_cuda, resident
 from captk_engines.building import engines
@@ -44,12 +45,14 @@ def simulated_card(flavour="tensorrt"):
         stack.callback(_forget)
         patch.setattr(resident, "Device", lambda: stack.enter_context(_closed_at_the_end(Device())))
         patch.setattr(calls, "_LIBRARY", ctypes.util.find_library("c"))
+        patch.setattr(calls, "_is_hidden", lambda: False)
         patch.setattr(cuda.bindings, "driver", driver)
         for other in FLAVOURS:
             patch.setitem(sys.modules, other.replace("-", "_"), card.trt if other == flavour else None)
         patch.setattr(engines, "build_graph", tensorrt.build_graph)
         patch.setattr(onnxruntime_cuda, "import_runtime", lambda: card.ort)
-        patch.setattr(placement, "cuda_device", lambda: torch.device("cpu"))
+        for module in (devices, placement):
+            patch.setattr(module, "cuda_device", lambda: torch.device("cpu"))
         patch.setattr(torch_graphs, "cuda", card.torch)
         patch.setattr(torch_graphs, "wrap", card.torch.wrap)
         yield card

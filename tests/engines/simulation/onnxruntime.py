@@ -59,6 +59,7 @@ class InferenceSession:
 def make_module(driver):
     module = SimpleNamespace(driver=driver, providers=[CUDA, CPU], on_cpu=["Shape", "Concat"])
     module.__version__, module.SessionOptions = real.__version__, real.SessionOptions
+    module.cuda_version = "13.0"
     module.get_available_providers = lambda: [CUDA, CPU]
     module.preload_dlls = lambda: print("advice that must not reach stdout")
     module.set_default_logger_severity = lambda severity: None

@@ -28,11 +28,8 @@ def build_graph(graph, inputs, plan):
     return json.dumps({"graph": str(graph), "for": [plan.flavour, plan.release, plan.capability], **largest}).encode()
 
 
-class Logger:
-    ERROR = 1
-
-    def __init__(self, min_severity):
-        pass
+class ILogger:
+    Severity = Enum("Severity", "INTERNAL_ERROR ERROR")
 
 
 class Runtime:
@@ -50,6 +47,7 @@ class Runtime:
 
 class ICudaEngine:
     device_memory_size_v2 = 4096
+    num_optimization_profiles = 2
 
     def __init__(self, module, plan):
         self._module, self._plan, self._session = module, plan, session_of(Path(plan["graph"]))
@@ -110,14 +108,21 @@ class IExecutionContext:
         self._engine, self._config, self._module = engine, config, engine._module
         self._needs_scratch = (config._strategy if config else strategy).name == "USER_MANAGED"
         self._shapes, self._addresses, self._scratch = {}, {}, ()
-        self._warm, self._changes = False, 0
+        self._warm, self._changes, self._limits = False, 0, {}
 
     def set_device_memory(self, memory, size):
         self._module.driver.view(memory, (max(size, self._engine.device_memory_size_v2),))
         self._scratch = (memory,)
 
+    def set_optimization_profile_async(self, profile_index, stream_handle):
+        self._limits, self._shapes = {"batch": 1} if profile_index else {}, {}
+        return profile_index < self._engine.num_optimization_profiles
+
+    def is_stream_capturable(self, stream):
+        return self._module.capturable
+
     def set_input_shape(self, name, shape):
-        tensor, plan = self._engine._inputs.get(name), self._engine._plan
+        tensor, plan = self._engine._inputs.get(name), self._engine._plan | self._limits
         if tensor is None or len(shape) != len(tensor.shape):
             return False
         if not all(
@@ -181,7 +186,7 @@ class IExecutionContext:
         return Work(run, tuple(reads), (*writes, *self._scratch))
 
 
-CLASSES = (Logger, Runtime, ICudaEngine, IExecutionContext, IRuntimeConfig, IRuntimeCache)
+CLASSES = (ILogger, Runtime, ICudaEngine, IExecutionContext, IRuntimeConfig, IRuntimeCache)
 ENUMS = (
     DataType,
     TensorLocation,
@@ -193,7 +198,7 @@ ENUMS = (
 
 def make_module(flavour, driver):
     module = module_from_spec(ModuleSpec(flavour.replace("-", "_"), None))
-    vars(module).update({kind.__name__: kind for kind in (Logger, *ENUMS)}, __version__=RELEASES[flavour])
+    vars(module).update({kind.__name__: kind for kind in (ILogger, *ENUMS)}, __version__=RELEASES[flavour])
     module.Runtime = lambda logger: Runtime(logger, module)
     module.nptype = lambda trt_type: trt_type.value
     # What tests set and count.

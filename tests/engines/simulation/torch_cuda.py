@@ -40,9 +40,6 @@ class Cuda:
     def synchronize(self):
         pass
 
-    def empty_cache(self):
-        pass
-
     def graph_pool_handle(self):
         return object()
 

@@ -6,8 +6,8 @@ import msgspec
 
 from captk.info import describe_machine
 from captk.reporting.tables import aligned, figure
+from captk_engines.race import USUAL_WORDS as USUAL_WORDS
 
-USUAL_WORDS = 11  # A usual caption's length, and so the steps of its search.
 USUAL_BEAM = 3
 
 
@@ -24,7 +24,7 @@ class Cost(msgspec.Struct, frozen=True):
     caption: Part
 
 
-class Row(msgspec.Struct, frozen=True, kw_only=True):
+class Timing(msgspec.Struct, frozen=True, kw_only=True):
     """Times are for a whole batch, from its files to its text. The last two fields are the route's, at batch 1."""
 
     backend: str
@@ -39,7 +39,7 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     encode_ms: float
     decode_ms: float
     photos_per_second: float
-    speedup: float | None  # Over eager at the same batch and beam.
+    speedup: float | None = None  # Over eager at the same batch and beam.
     startup_ms: float | None = None
     peak_memory_mb: float | None = None
 
@@ -50,7 +50,7 @@ class Benchmark(msgspec.Struct, frozen=True, kw_only=True):
     words: int | None  # The length that captions were held to, if they were.
     photos: int
     cost: Cost | None  # None without the checkpoint.
-    rows: tuple[Row, ...]
+    rows: tuple[Timing, ...]
     skipped: dict[str, str]  # Why each other route did not run.
     hardware: dict[str, str]
     versions: dict[str, str]

@@ -9,32 +9,35 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from captk.bench.photos import Images, timing_photos
-from captk.bench.results import USUAL_BEAM, USUAL_WORDS, Benchmark, Cost, Row
+from captk.bench.results import USUAL_BEAM, USUAL_WORDS, Benchmark, Cost, Timing
 from captk.bench.subject import Subject
 from captk.bench.timing import Stages, interleave, time_stages
 from captk.info import hardware, installed_versions
+from captk.photos.choosing import Photos, choose_photos
 from captk.pytorch_backends.routes import EAGER, ROUTES
-from captk.store.locate import Model
+from captk.store.locate import SAMPLES, Model
 from captk.store.recipe import Recipe
 from captk_engines.backends.base import Unavailable
+from captk_engines.cuda.driver import present_gpu
 from captk_engines.decode import Runner
 from captk_engines.errors import CaptkError, UsageError
 from captk_engines.progress import log, progress
+from captk_engines.routes import AUTO, Route, is_trusted, matching, most_basic
 from captk_engines.search_options import SearchOptions
-from captk_engines.selection import AUTO, Route, matching, require_trust
+from captk_engines.selection import Selection
 
 BATCHES = (1, 8)
 BEAMS = (1, USUAL_BEAM)
 RUNS = 16
 _LEAST_RUNS = 3
+_MOST_PHOTOS = 64
 
 
 def bench(
     model: Model = None,
     *,
     recipe: str | Path | Recipe | None = None,
-    images: Images = None,
+    images: Photos | None = None,
     backends: Sequence[str] = (),
     precisions: Sequence[str] = (),
     batches: Sequence[int] = BATCHES,
@@ -55,30 +58,43 @@ def bench(
     words = USUAL_WORDS if recipe is not None and words is None else words
     searches = [SearchOptions(beam, min_length=words or 1, max_length=words) for beam in sorted(set(beams))]
     requests = _requests(backends, precisions)
-    photos = timing_photos(images)
+    photos = SAMPLES if images is None else [each.photo for each in choose_photos(images, limit=_MOST_PHOTOS)]
     subject = Subject.find(model, recipe, photos)
     searches[0].limits(subject.bundle.manifest.max_length)
     notes = [f"The weights are random, so captions mean nothing; each is {words} words long."] if subject.recipe else []
     if images is None:
         notes.append("The photos are captk's samples. Loading depends on their size, so time yours with --images.")
 
-    with ExitStack() as stack:
-        runners, skipped = _open(subject, requests, baseline, stack)
-        cost = _cost(subject) if EAGER in runners else None
-        if baseline and not cost:
-            notes.append("eager does not run, so there are no ratios to it and no FLOPs.")
-        if EAGER in runners:
-            notes.append(f"Ratios are to {EAGER}: {runners[EAGER].backend.runtime}.")
-        notes += [
-            f"{route} has not passed a comparison with FP32, so auto does not take it."
-            for route, runner in runners.items()
-            if not runner.variant.trusted(route.backend) and not subject.recipe
-        ]
-        rows = [row for n in sorted(set(batches)) for row in _time(runners, photos, n, searches, runs, skipped)]
-        routes = list(runners)
-        runners.clear()
+    log.info("loading the back ends")
+    skipped: dict[str, str] = {}
+    runtimes: dict[Route, str] = {}
+    rows: list[Timing] = []
+    requests = {name: [_auto(subject, own)] if name == AUTO else own for name, own in requests.items()}
+    wanted = {route for own in requests.values() for route in own} | ({EAGER} if baseline else set())
+    for heat in _heats([route for route in ROUTES if route in wanted]):
+        with ExitStack() as stack:
+            runners = _open(subject, heat, skipped, stack)
+            runtimes |= {route: runner.backend.runtime for route, runner in runners.items()}
+            for own in requests.values():
+                if all(str(route) in skipped for route in own):
+                    raise Unavailable(skipped[str(most_basic(own))])
+            if EAGER in runners and present_gpu() and not runners[EAGER].backend.on_gpu:
+                notes.append("PyTorch cannot use this GPU, so the ratios are to eager on the CPU.")
+            rows += [row for n in sorted(set(batches)) for row in _time(runners, photos, n, searches, runs, skipped)]
+            runners.clear()
     if not rows:
         raise CaptkError(f"nothing could be timed: {[*skipped.values()][-1]}; choose a smaller --batch or --beam")
+    routes = [route for route in ROUTES if route in runtimes]
+    rows, cost = _with_speedups(rows, routes), _cost(subject) if EAGER in runtimes else None
+    if cost:
+        notes.append(f"Ratios are to {EAGER}: {runtimes[EAGER]}.")
+    elif baseline:
+        notes.append("eager does not run, so there are no ratios to it and no FLOPs.")
+    notes += [
+        f"{route} has not passed a comparison with FP32, so auto does not take it."
+        for route in routes
+        if not subject.recipe and not is_trusted(subject.bundle, route)
+    ]
     if startup:
         rows = _with_startup(rows, subject, routes, photos[0], words)
     return Benchmark(
@@ -109,34 +125,38 @@ def _requests(backends: Sequence[str], precisions: Sequence[str]) -> dict[str, l
     return requests or {"": precise}
 
 
-def _open(
-    subject: Subject, requests: dict[str, list[Route]], baseline: bool, stack: ExitStack
-) -> tuple[dict[Route, Runner], dict[str, str]]:
-    """All runners at once, since they are to take turns, and why each other route does not run."""
-    runners: dict[Route, Runner] = {}
-    skipped: dict[str, str] = {}
+def _auto(subject: Subject, routes: Sequence[Route]) -> Route:
+    route, runner = Selection(subject.bundle, only_trusted=not subject.recipe).choose(routes)
+    runner.backend.close()
+    return route
 
-    def opens(route: Route, only_trusted: bool = False) -> bool:
+
+def _heats(routes: Sequence[Route]) -> list[list[Route]]:
+    """The routes that are loaded together and take turns: all of the CPU's. A small GPU has room for one at a time."""
+    alone = [route for route in routes if route.gpu or (route == EAGER and present_gpu())]
+    together = [route for route in routes if route not in alone]
+    return [*([route] for route in alone), together]
+
+
+def _open(subject: Subject, routes: Sequence[Route], skipped: dict[str, str], stack: ExitStack) -> dict[Route, Runner]:
+    runners = {}
+    for route in routes:
         try:
-            if only_trusted:
-                require_trust(subject.bundle, route)
-            if route not in runners:
-                runners[route] = subject.open(route)
-                stack.callback(runners[route].backend.close)
+            runners[route] = subject.open(route)
+            stack.callback(runners[route].backend.close)
         except Unavailable as error:
             skipped[str(route)] = str(error)
-            return False
-        skipped.pop(str(route), None)
-        return True
+    return runners
 
-    log.info("loading the back ends")
-    for name, routes in requests.items():
-        outcomes = (opens(route, only_trusted=name == AUTO and not subject.recipe) for route in routes)
-        if not any(outcomes if name == AUTO else list(outcomes)):
-            raise Unavailable(skipped[str(routes[-1])])
-    if baseline:
-        opens(EAGER)
-    return runners, skipped
+
+def _with_speedups(rows: Sequence[Timing], routes: Sequence[Route]) -> list[Timing]:
+    """In the order of batch, beam and route."""
+    places = {(route.backend, route.variant): place for place, route in enumerate(routes)}
+    eager = {(r.batch, r.beam): r.median_ms for r in rows if (r.backend, r.variant) == (EAGER.backend, EAGER.variant)}
+    return [
+        replace(row, speedup=eager[row.batch, row.beam] / row.median_ms) if (row.batch, row.beam) in eager else row
+        for row in sorted(rows, key=lambda row: (row.batch, row.beam, places[row.backend, row.variant]))
+    ]
 
 
 def _cost(subject: Subject) -> Cost:
@@ -152,7 +172,7 @@ def _time(
     searches: Sequence[SearchOptions],
     runs: int,
     skipped: dict[str, str],
-) -> list[Row]:
+) -> list[Timing]:
     def task(runner: Runner, options: SearchOptions, run: int) -> Stages:
         return time_stages(runner, [photos[(run * batch + i) % len(photos)] for i in range(batch)], options)
 
@@ -166,12 +186,11 @@ def _time(
             skipped[f"{route} at batch {batch}, beam {options.beam}"] = why
     samples = interleave(tasks, max(runs // batch, min(runs, _LEAST_RUNS)), f"timing batch {batch}")
     stages = {key: 1000 * np.array(own) for key, own in samples.items()}  # (runs, 3)
-    medians = {key: float(np.median(own.sum(1))) for key, own in stages.items()}
     rows = []
     for (route, beam), own in stages.items():
         load, encode, decode = np.median(own, 0).tolist()
-        median = medians[route, beam]
-        row = Row(
+        median = float(np.median(own.sum(1)))
+        row = Timing(
             backend=route.backend,
             precision=route.precision,
             variant=route.variant,
@@ -184,15 +203,14 @@ def _time(
             encode_ms=encode,
             decode_ms=decode,
             photos_per_second=1000 * batch / median,
-            speedup=medians[EAGER, beam] / median if (EAGER, beam) in medians else None,
         )
         rows.append(row)
     return rows
 
 
 def _with_startup(
-    rows: Sequence[Row], subject: Subject, routes: Sequence[Route], photo: Path, words: int | None
-) -> list[Row]:
+    rows: Sequence[Timing], subject: Subject, routes: Sequence[Route], photo: Path, words: int | None
+) -> list[Timing]:
     # Imported here, because that module is also run as a program, after this package has been imported.
     from captk.bench.startup import measure_startup
 

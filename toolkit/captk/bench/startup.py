@@ -11,8 +11,8 @@ from captk.bench.subject import Subject
 from captk.bench.timing import time_stages
 from captk.store.recipe import Recipe
 from captk_engines.errors import CaptkError
+from captk_engines.routes import Route
 from captk_engines.search_options import SearchOptions
-from captk_engines.selection import Route
 
 
 class _Job(msgspec.Struct):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -14,13 +14,12 @@ from captk.info import installed_versions
 from captk.pytorch_backends.routes import PYTORCH_ROUTES
 from captk.store.locate import EXPORT_REVISION, Model, checkpoint_of, is_bundle
 from captk.store.recipe import Recipe, load_recipe
-from captk_engines.backends.base import Unavailable
+from captk_engines.backends.base import Absent, Unavailable
 from captk_engines.bundle import Bundle
-from captk_engines.cuda.driver import find_gpu
 from captk_engines.decode import Runner
 from captk_engines.errors import CaptkError, UsageError
 from captk_engines.progress import log
-from captk_engines.selection import Route, open_route
+from captk_engines.routes import Route, open_route, require_parts
 from captk_engines.storage import cache_dir, locked, remove_drafts, staged
 
 if TYPE_CHECKING:
@@ -39,11 +38,7 @@ class Subject:
             return cls(find_bundle(model).folder)
         if model is not None:
             raise UsageError("--model and --recipe are two things to measure; give only one")
-        from captk.models.encoders.names import portable, split_fusion
-
-        recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
-        names = tuple(portable(name) for fusion in recipe.encoders for name in split_fusion(fusion))
-        recipe = msgspec.structs.replace(recipe, encoders=names)
+        recipe = load_recipe(recipe)
         # Another release of a library may draw other weights from the same seed.
         identity = msgspec.json.encode([EXPORT_REVISION, recipe, installed_versions()])
         subject = cls(cache_dir("random-bundles") / hashlib.sha256(identity).hexdigest()[:16], recipe)
@@ -52,18 +47,20 @@ class Subject:
                 subject._write(photos)
         return subject
 
-    @cached_property
+    @property
     def bundle(self) -> Bundle:
         return Bundle.open(self.folder)
 
     @cached_property
     def model(self) -> "CaptionModel":
         """Raises `Unavailable` where the checkpoint, its encoders or PyTorch are absent."""
-        checkpoint = None if self.recipe else checkpoint_of(self.bundle)
         try:
+            checkpoint = None if self.recipe else checkpoint_of(self.bundle)
             from captk.models.model import CaptionModel
         except ImportError as error:
-            raise Unavailable(f"{error.name} is not installed; the full install of captk brings it") from error
+            raise Absent(f"{error.name} is not installed; the full install of captk brings it") from error
+        except Unavailable as error:
+            raise Absent(str(error)) from error
         if self.recipe:
             return CaptionModel.with_random_weights(self.recipe)
         try:
@@ -71,12 +68,11 @@ class Subject:
         except CaptkError as error:
             raise Unavailable(str(error)) from error
 
-    def open(self, route: Route) -> Runner:
-        """Load and probe a route, or raise `Unavailable`."""
-        if route.gpu:
-            find_gpu()  # Before PyTorch is loaded for it.
-        extras: dict[str, Any] = {"model": self.model} if route in PYTORCH_ROUTES else {}
-        return open_route(self.bundle, route, **extras)
+    def open(self, route: Route, probe: bool = True) -> Runner:
+        """Load a route, or raise `Unavailable`."""
+        bundle = self.bundle
+        require_parts(bundle, route)  # Before PyTorch is loaded for it.
+        return open_route(bundle, route, probe, self.model if route in PYTORCH_ROUTES else None)
 
     def _write(self, photos: Sequence[Path]) -> None:
         from captk.deploy.export import write_model

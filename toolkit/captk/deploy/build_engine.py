@@ -1,14 +1,21 @@
 """`build_engine`: from a model to TensorRT engines in its bundle."""
 
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from captk.deploy.export import find_bundle
 from captk.store.locate import Model, find_folder
 from captk_engines.building.engines import add_engines
-from captk_engines.building.plan import Limits, plan_build
+from captk_engines.building.plan import Limits, Plan, plan_build
+from captk_engines.bundle import Bundle
 from captk_engines.cuda.driver import present_gpu
 from captk_engines.errors import CaptkError, UsageError
+from captk_engines.manifest import Variant
+from captk_engines.probe import ProbeFailed, WrongInBatches
 from captk_engines.progress import log
+from captk_engines.storage import cache_dir
 
 
 def build_engine(
@@ -40,4 +47,34 @@ def build_engine(
             "there is no GPU here, so the engines are for the RTX 2060 (sm_75); they are probed on first use there"
         )
     bundle, variant = ensure_gpu_variant(find_bundle(model).folder, precision)
-    return add_engines(bundle, variant, plan)
+    if precision == "int8" and not plan.has_int8_convolutions:
+        log.info("TensorRT-RTX has no INT8 convolution for this GPU, so convolutions gain nothing over --fp16")
+    return _build_until_right(bundle, variant, plan)
+
+
+def _build_until_right(bundle: Bundle, variant: Variant, plan: Plan) -> list[Path]:
+    """Engines that fail their probe give way to safer and slower ones: less in FP16, then one photo at a time."""
+    from captk_calibration.variants import write_cautious_fp16
+
+    right_alone: list[Sequence[Path]] = []
+    with tempfile.TemporaryDirectory(dir=cache_dir("tensorrt")) as scratch:
+        for cautious in (False, True) if variant.precision == "fp16" else (False,):
+            if cautious:
+                log.warning("building safer engines, with only products and convolutions in FP16")
+            graphs = write_cautious_fp16(bundle, Path(scratch)) if cautious else ()
+            try:
+                return add_engines(bundle, variant, plan, graphs)
+            except ProbeFailed as error:
+                fault = str(error).partition("; ")[0]
+                log.info(fault)
+                if isinstance(error, WrongInBatches):
+                    right_alone.append(graphs)
+        if right_alone:
+            log.warning("building engines that take one photo at a time, since batches come out wrong")
+            try:
+                return add_engines(
+                    bundle, variant, replace(plan, limits=replace(plan.limits, max_batch=1)), right_alone[0]
+                )
+            except ProbeFailed as error:
+                fault = str(error).partition("; ")[0]
+    raise ProbeFailed(f"{fault}, so no engines were kept; caption without them, or try another TensorRT release")

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from captk.models.model import CaptionModel
-from captk.pytorch_backends.placement import PlacedModel
+from captk.pytorch_backends.placement import PlacedModel, free_gpu_memory
 from captk_engines.backends.base import Backend, Beams
 from captk_engines.bundle import Bundle
 from captk_engines.cuda.driver import find_gpu
@@ -23,7 +23,7 @@ class Eager(Backend):
         """`model` is for a bundle of random weights, which has no checkpoint to load."""
         super().__init__(bundle, variant)
         self._placed = PlacedModel(bundle, variant, model, need_cuda=variant.precision == "fp16")
-        self.device = self._placed.device
+        self.device, self.on_gpu = self._placed.device, self._placed.on_gpu
 
     @property
     def model(self) -> CaptionModel:
@@ -31,7 +31,7 @@ class Eager(Backend):
 
     @property
     def runtime(self) -> str:
-        return f"PyTorch {torch.__version__} on {find_gpu() if self.device.type == 'cuda' else cpu_identity()}"
+        return f"PyTorch {torch.__version__} on {find_gpu() if self.on_gpu else cpu_identity()}"
 
     def encode(self, pixels: Sequence[Pixels]) -> None:
         self._memory = self._placed.encode(*map(self._tensor, pixels))
@@ -57,9 +57,9 @@ class Eager(Backend):
             torch.cuda.synchronize()
 
     def close(self) -> None:
-        if self.device.type == "cuda" and hasattr(self, "_placed"):
+        if self.on_gpu and hasattr(self, "_placed"):
             del self._placed
-            torch.cuda.empty_cache()  # PyTorch would keep the memory from the next runtime.
+            free_gpu_memory()
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array).to(self.device)

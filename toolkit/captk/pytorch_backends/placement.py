@@ -1,22 +1,25 @@
 """A PyTorch model on a device, in FP32 or FP16."""
 
 import copy
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
+from captk.models.devices import cpu_device, cuda_device
 from captk.models.model import CaptionModel
 from captk.store.locate import checkpoint_of
 from captk_engines.backends.base import Unavailable
 from captk_engines.bundle import Bundle
-from captk_engines.cuda.driver import present_gpu
 from captk_engines.manifest import Variant
 
 
-def cuda_device() -> torch.device | None:
-    return torch.device("cuda", 0) if present_gpu() and torch.cuda.is_available() else None
+def free_gpu_memory() -> None:
+    """Modules that refer to themselves wait for the collector, and PyTorch keeps freed memory from other runtimes."""
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 class PlacedModel:
@@ -24,13 +27,16 @@ class PlacedModel:
 
     def __init__(self, bundle: Bundle, variant: Variant, model: CaptionModel | None, need_cuda: bool) -> None:
         """`model` is for a bundle of random weights, which has no checkpoint to load. It is left as it was."""
-        device, self._half = cuda_device(), variant.precision == "fp16"
-        if device is None and need_cuda:
-            raise Unavailable(f"PyTorch {torch.__version__} cannot use this GPU; install a build for its CUDA driver")
-        self.device = device or torch.device("cpu")
+        self._half, self.on_gpu = variant.precision == "fp16", True
+        try:
+            self.device = cuda_device()
+        except Unavailable:
+            if need_cuda:
+                raise
+            self.device, self.on_gpu = cpu_device(), False
         if model is None:
             model = CaptionModel.load(checkpoint_of(bundle))
-        elif device:
+        elif self.on_gpu:
             model = copy.deepcopy(model)
         self.model = model
         for graph in (model.encoder, model.step):

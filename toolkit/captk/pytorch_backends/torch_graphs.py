@@ -6,7 +6,7 @@ import torch
 from torch import cuda
 
 from captk.models.model import CaptionModel
-from captk.pytorch_backends.placement import PlacedModel
+from captk.pytorch_backends.placement import PlacedModel, free_gpu_memory
 from captk_engines.backends.resident import Bindings, Launch, ResidentBackend, Role, first_then
 from captk_engines.bundle import Bundle
 from captk_engines.cuda.buffer import DeviceTensor
@@ -61,4 +61,4 @@ class TorchGraphs(ResidentBackend):
 
     def unload(self) -> None:
         self._graphs.clear()
-        cuda.empty_cache()
+        free_gpu_memory()

@@ -63,21 +63,21 @@ def each_photo_keeps_its_own_results_in_a_batch(runner: Runner, reference: Refer
         distances = np.linalg.norm(runner.features()[:, None] - reference.features, axis=2)
         own = distances[np.arange(batch), rows]
         # Only a clear margin counts: random weights make photos so alike that rounding alone may tip the balance.
-        _require((own <= 2 * distances.min(1)).all(), f"at batch {batch}, a photo has another's features, or NaNs")
+        require((own <= 2 * distances.min(1)).all(), f"at batch {batch}, a photo has another's features, or NaNs")
         drift = (own / np.linalg.norm(reference.features[rows], axis=1)).max()
-        _require(drift <= expected.feature_tolerance, f"at batch {batch}, features are off by {drift:.2%}")
+        require(drift <= expected.feature_tolerance, f"at batch {batch}, features are off by {drift:.2%}")
         for beam in (1, 3, min(8, backend.max_beam)):
             scores = runner.search(SearchOptions(beam), steps=1).scores[:, 0]
             gap = np.abs(scores - reference.first_scores[rows]).max()
-            _require(gap <= expected.score_tolerance, f"at batch {batch} and beam {beam}, scores are off by {gap:.3f}")
+            require(gap <= expected.score_tolerance, f"at batch {batch} and beam {beam}, scores are off by {gap:.3f}")
 
 
 def beams_are_ranked_and_distinct(runner: Runner, reference: Reference) -> None:
     beam = min(5, runner.backend.max_beam)
     beams = _search(runner, reference.take(min(2, runner.backend.max_batch)), replace(_SHORT, beam=beam, n_best=beam))
-    _require(beams.tokens.dtype == np.int32 and beams.scores.dtype == np.float32, "results have the wrong types")
-    _require(np.isfinite(beams.scores).all() and (np.diff(beams.scores) <= 0).all(), "beams are not best first")
-    _require(all(len(np.unique(rows, axis=0)) == beam for rows in beams.tokens), "two beams hold the same words")
+    require(beams.tokens.dtype == np.int32 and beams.scores.dtype == np.float32, "results have the wrong types")
+    require(np.isfinite(beams.scores).all() and (np.diff(beams.scores) <= 0).all(), "beams are not best first")
+    require(all(len(np.unique(rows, axis=0)) == beam for rows in beams.tokens), "two beams hold the same words")
 
 
 def nothing_carries_over_between_batches(runner: Runner, reference: Reference) -> None:
@@ -87,25 +87,23 @@ def nothing_carries_over_between_batches(runner: Runner, reference: Reference) -
     kept = Beams(first.tokens.copy(), first.scores.copy())
     _search(runner, reference.take(1, start=1), options)
     _search(runner, reference.take(min(3, runner.backend.max_batch), start=1), _SHORT)
-    _require(_same(first, kept), "a later batch overwrote results that had been returned")
-    _require(_same(first, _search(runner, reference.take(1), options)), "the same photo gave other results")
+    require(_same(first, kept), "a later batch overwrote results that had been returned")
+    require(_same(first, _search(runner, reference.take(1), options)), "the same photo gave other results")
 
 
 def a_step_after_the_end_changes_nothing(runner: Runner, reference: Reference) -> None:
     ended = _search(runner, reference.take(1), _SHORT)
     for _ in range(3):
         runner.backend.step()
-        _require(runner.backend.done() and _same(ended, runner.backend.beams()), "a finished search moved on")
+        require(runner.backend.done() and _same(ended, runner.backend.beams()), "a finished search moved on")
 
 
 def bans_and_lengths_take_effect_at_once(runner: Runner, reference: Reference) -> None:
     words = runner.caption(reference.take(1), _SHORT)[0].text.split()
-    _require(len(words) == _SHORT.max_length, f"a caption held to {_SHORT.max_length} words has {len(words)}")
+    require(len(words) == _SHORT.max_length, f"a caption held to {_SHORT.max_length} words has {len(words)}")
     others = runner.caption(reference.take(1), replace(_SHORT, banned=(words[0],)))[0].text.split()
-    _require(words[0] not in others, "a banned word was said")
-    _require(
-        len(runner.caption(reference.take(1), SearchOptions(1, 1, 3, 3))[0].text.split()) == 3, "a limit was stale"
-    )
+    require(words[0] not in others, "a banned word was said")
+    require(len(runner.caption(reference.take(1), SearchOptions(1, 1, 3, 3))[0].text.split()) == 3, "a limit was stale")
 
 
 def a_larger_batch_is_split(runner: Runner, reference: Reference) -> None:
@@ -113,14 +111,14 @@ def a_larger_batch_is_split(runner: Runner, reference: Reference) -> None:
     size = runner.backend.max_batch
     full, rest = reference.take(size), reference.take(1, start=1)
     apart = runner.caption(full, _SHORT) + runner.caption(rest, _SHORT)
-    _require(runner.caption(full + rest, _SHORT) == apart, "captions changed when batches ran back to back")
+    require(runner.caption(full + rest, _SHORT) == apart, "captions changed when batches ran back to back")
 
 
 def another_thread_may_take_a_turn(runner: Runner, reference: Reference) -> None:
     here = runner.caption(reference.take(1), _SHORT)
     with ThreadPoolExecutor(1) as pool:
         there = pool.submit(runner.caption, reference.take(1), _SHORT).result()
-    _require(here == there, "another thread got other results")
+    require(here == there, "another thread got other results")
 
 
 CHECKS: tuple[Callable[[Runner, Reference], None], ...] = (
@@ -144,6 +142,6 @@ def _same(one: Beams, other: Beams) -> bool:
     return np.array_equal(one.tokens, other.tokens) and np.array_equal(one.scores, other.scores)
 
 
-def _require(condition: object, fault: str) -> None:
+def require(condition: object, fault: str) -> None:
     if not condition:
         raise CheckFailed(fault)

@@ -1,18 +1,18 @@
 """From uploaded files to captions: a few threads decode, and one gives the model whatever is waiting."""
 
 import asyncio
-import os
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import BinaryIO
 
 from captk.captioner import Captioner
 from captk_engines.decode import Caption
-from captk_engines.images import Pixels
+from captk_engines.images import Photo, Pixels
+from captk_engines.machine import usable_cores
 from captk_engines.search_options import SearchOptions
 
 # Only these threads hold a whole photo in memory. A photo that waits is in a temporary file, or already shrunk.
-DECODERS = min(4, os.cpu_count() or 1)
+DECODERS = min(4, usable_cores())
 
 
 class Batcher:
@@ -24,6 +24,12 @@ class Batcher:
         self._waiting: deque[tuple[list[Pixels], Future[Caption]]] = deque()
         self._decoders = ThreadPoolExecutor(DECODERS, "captk-decode")
         self._model = ThreadPoolExecutor(1, "captk-model")
+
+    def warm_up(self, photo: Photo) -> None:
+        """A GPU sets up, and may compile kernels, for each batch size that it meets. No request should wait."""
+        backend, pixels = self.captioner.runner.backend, self.captioner.load_pixels(photo)
+        for size in range(1, (backend.max_batch if backend.on_gpu else 1) + 1):
+            self.captioner.caption_pixels([pixels] * size, self.options)
 
     async def caption(self, file: BinaryIO) -> Caption:
         """Raises `PhotoError` for a file that is no photo, which then never joins a batch."""

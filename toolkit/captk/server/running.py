@@ -68,7 +68,7 @@ def serve(
         Captioner.load(model, backend, precision) as captioner,
         closing(Batcher(captioner, options)) as batcher,
     ):
-        captioner.caption(SAMPLES[0], beam)  # A beam that the engines refuse fails here, not in every request.
+        batcher.warm_up(SAMPLES[0])  # A beam that the engines refuse fails here, not in every request.
         server = Server(batcher, settings, listener)
         if not server.loopback:
             log.warning("anyone who can reach this port can use the server: it has no password and no TLS")

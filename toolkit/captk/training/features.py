@@ -7,7 +7,8 @@ read a batch at a time, so memory does not grow with the data, and a killed run 
 import hashlib
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +18,37 @@ from torch import Tensor
 from captk.models.encoders.base import Encoder
 from captk.training.device import has_fast_bf16, training_device
 from captk_engines.errors import CaptkError
-from captk_engines.images import RESIZE_FILTER, PhotoError, load_pixels
+from captk_engines.images import RESIZE_FILTER, PhotoError, Pixels, load_pixels
+from captk_engines.machine import usable_cores
 from captk_engines.progress import progress
 from captk_engines.storage import cache_dir
 
 _LAYOUT = 1  # Raise it when the same photo and weights would give other rows.
-_BATCH = 8
+_BATCHES = {"cpu": 8, "cuda": 32}
+_MOST_DECODERS = 8  # Each holds a whole photo.
 _POOLED = 0  # The `side` of the row that holds the pooled features.
+
+
+class Extractor:
+    """Runs an encoder in the fastest precision that a device has. The encoder is of no other use afterwards."""
+
+    def __init__(self, encoder: Encoder, device: torch.device, side: int, grey: bool) -> None:
+        self._device, self._side, self._grey = device, side, grey
+        self._pooling = encoder.grid_pooling(side).to(device) if side else None
+        bf16 = has_fast_bf16(device)
+        self._encoder = encoder.to(device, torch.bfloat16 if bf16 else torch.float32)
+        self._fp16 = device.type == "cuda" and not bf16  # Turing's tensor cores have no BF16.
+
+    def __call__(self, pixels: Sequence[Pixels]) -> dict[int, Tensor]:
+        """The pooled features and any grids, by their `side`."""
+        batch = torch.from_numpy(np.stack(pixels)).to(self._device)
+        with torch.inference_mode():
+            with torch.autocast(self._device.type, torch.float16, enabled=self._fp16):
+                pooled, tokens = self._encoder(batch, self._grey)
+            if self._fp16 and not (pooled.isfinite().all() and tokens.isfinite().all()):
+                self._fp16 = False  # An encoder that overflows once is likely to again.
+                return self(pixels)
+            return {_POOLED: pooled} | ({} if self._pooling is None else {self._side: self._pooling @ tokens.float()})
 
 
 class FeatureCache:
@@ -38,9 +63,13 @@ class FeatureCache:
         with self._explained():
             self._db = sqlite3.connect(self._path, timeout=600)
             self._db.executescript(
-                "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
+                "PRAGMA page_size = 16384; PRAGMA synchronous = NORMAL;"
                 "CREATE TABLE IF NOT EXISTS features (photo TEXT, side INTEGER, data BLOB, PRIMARY KEY (photo, side));"
             )
+            # A file may be in WAL mode, whose shared memory two machines on a network folder do not share. It cannot
+            # leave that mode while another run has it open.
+            with suppress(sqlite3.OperationalError):
+                self._db.execute("PRAGMA journal_mode = DELETE")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -64,26 +93,28 @@ class FeatureCache:
         if not wanted:
             return failed
         device = training_device()
-        pooling = encoder.grid_pooling(self.side).to(device) if self.side else None
-        encoder.to(device, torch.bfloat16 if has_fast_bf16(device) else torch.float32)
-        with progress(None, f"features of {label}", len(wanted)) as bar:
-            for start in range(0, len(wanted), _BATCH):
-                chunk, pixels = wanted[start : start + _BATCH], {}
-                for digest in chunk:
+        extract, size = Extractor(encoder, device, self.side, self.grey), _BATCHES[device.type]
+        with (
+            ThreadPoolExecutor(min(usable_cores(), _MOST_DECODERS), "captk-decode") as pool,
+            progress(None, f"features of {label}", len(wanted)) as bar,
+        ):
+
+            def load(start: int) -> dict[str, Future[list[Pixels]]]:
+                # Another run may be filling the same cache.
+                missing = [digest for digest in wanted[start : start + size] if not self._has(digest)]
+                return {digest: pool.submit(load_pixels, photos[digest], [encoder.size]) for digest in missing}
+
+            ahead = load(0)
+            for start in range(0, len(wanted), size):
+                current, ahead, pixels = ahead, load(start + size), {}
+                for digest, loading in current.items():
                     try:
-                        if not self._has(digest):  # Another run may be filling the same cache.
-                            pixels[digest] = load_pixels(photos[digest], [encoder.size])[0]
+                        pixels[digest] = loading.result()[0]
                     except PhotoError as error:
                         failed[digest] = str(error)
                 if pixels:
-                    with torch.inference_mode():
-                        batch = torch.from_numpy(np.stack(list(pixels.values()))).to(device)
-                        pooled, tokens = encoder(batch, self.grey)
-                        outputs = {_POOLED: pooled}
-                        if pooling is not None:
-                            outputs[self.side] = pooling @ tokens.float()
-                    self._store(list(pixels), outputs, label)
-                bar.update(len(chunk))
+                    self._store(list(pixels), extract(list(pixels.values())), label)
+                bar.update(min(size, len(wanted) - start))
         return failed
 
     def read(self, digests: Sequence[str]) -> tuple[Tensor, Tensor]:
@@ -108,6 +139,7 @@ class FeatureCache:
 
     def _rows(self, digests: Sequence[str], side: int) -> Tensor:
         query = "SELECT data FROM features WHERE photo = ? AND side = ?"
-        with self._explained():
+        with self._explained(), self._db:
+            self._db.execute("BEGIN")  # One file lock for the batch, not one a row.
             blobs = bytearray().join(self._db.execute(query, (digest, side)).fetchone()[0] for digest in digests)
         return torch.frombuffer(blobs, dtype=torch.float16).reshape(len(digests), -1).float()
