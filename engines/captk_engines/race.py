@@ -1,12 +1,13 @@
 """Timing routes against each other, once on each machine, and remembering the result."""
 
-import statistics
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
+import numpy as np
 
 from captk_engines.bundle import Bundle
 from captk_engines.cuda.driver import present_gpu
@@ -56,6 +57,14 @@ class Record:
             return msgspec.json.decode(self.entry.path.read_bytes(), type=Result)
         return None
 
+    def can_be_kept(self) -> bool:
+        """Not on a read-only or full disk."""
+        with suppress(OSError):
+            self.entry.path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=self.entry.path.parent, buffering=0) as file:
+                return bool(file.write(b"?"))
+        return False
+
     def keep(self, result: Result) -> None:
         self.entry.keep(msgspec.json.encode(result))
 
@@ -95,7 +104,7 @@ class Race:
             while not times or (len(times) < _ROUNDS and self._has_time()):
                 times.append(time_one_photo(runner))
                 self._best[leader] = min(self._best[leader], time_one_photo(self.runner))
-            usual, best = statistics.median(times[1:] or times), self._best[leader]
+            usual, best = float(np.median(times[1:] or times)), self._best[leader]
             if usual * _MARGIN < best and usual + self._rules.least_gain < best:
                 prove(runner)
                 self.route, self.runner, runner = route, runner, self.runner

@@ -1,8 +1,6 @@
 """Choosing a route: of those that are trusted and pass their probe, the one that was timed fastest on this machine."""
 
-import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -99,7 +97,7 @@ class Selection:
             return leader
         challengers = [route for route in routes if route != leader[0] and route not in self.faults]
         # Timings that cannot be kept would be taken again at every start.
-        if not challengers or not _is_writable(record):
+        if not challengers or not record.can_be_kept():
             return leader
         with locked(record.entry.path.with_suffix(".lock")):  # Processes that start together must agree.
             if self.retime or record.read() == known:
@@ -152,9 +150,3 @@ def _covers(known: Result, route: Route, runner: Runner) -> bool:
     if str(route) == known.winner:
         return runner.backend.runtime == known.runtime
     return str(route) in known.milliseconds
-
-
-def _is_writable(record: Record) -> bool:
-    with suppress(OSError):
-        record.entry.path.parent.mkdir(parents=True, exist_ok=True)
-    return os.access(record.entry.path.parent, os.W_OK)

@@ -13,8 +13,9 @@ from captk_calibration.graph import load_graph
 from captk_engines.building.engines import build_graph
 from captk_engines.building.plan import Limits, plan_build
 from captk_engines.bundle import Bundle
+from captk_engines.cuda.driver import Gpu
 from captk_engines.errors import CaptkError, UsageError
-from captk_engines.flavours import RTX, is_installed
+from captk_engines.flavours import RTX, is_installed, require_driver
 
 needs_rtx = pytest.mark.skipif(not is_installed(RTX), reason="TensorRT-RTX is not installed")
 
@@ -60,6 +61,28 @@ def test_a_graph_that_does_not_build_gives_one_line_and_a_log(gpu_folder, tmp_pa
         build_graph(gpu_folder / manifest.fp32.step, manifest.tensors.step_inputs, plan_build("rtx2060", Limits()))
     assert [path.name for path in (tmp_path / "cache" / "tensorrt").iterdir()] == ["step.log"]
     assert capfd.readouterr().out == ""
+
+
+@needs_rtx
+def test_the_real_tensorrt_logs_its_errors_to_us_and_not_to_stdout():
+    script = (
+        "import sys, tensorrt_rtx as trt; from captk_engines.backends.tensorrt import _logger; "
+        "builder = trt.Builder(_logger(trt)); "
+        "builder.build_serialized_network(builder.create_network(), builder.create_builder_config()); "
+        "print(_logger(trt).error, file=sys.stderr)"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert result.stdout == "" and "Error" in result.stderr
+
+
+@needs_rtx
+@pytest.mark.parametrize(
+    ("capability", "cuda", "message"), [(75, "12.8", "driver to version 580"), (61, "13.0", "needs sm_75 or newer")]
+)
+def test_the_installed_wheels_name_the_driver_and_card_that_they_need(capability, cuda, message):
+    require_driver(RTX, Gpu("a card", 75, 0, "13.0"))
+    with pytest.raises(CaptkError, match=message):
+        require_driver(RTX, Gpu("a card", capability, 0, cuda))
 
 
 @needs_rtx
