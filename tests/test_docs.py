@@ -105,6 +105,8 @@ def test_the_python_of_a_page_runs(page, desk, monkeypatch):
     listen = running.listen
     monkeypatch.setattr(running, "listen", lambda host, port: listen(host, 0))
     monkeypatch.setattr(running.Server, "main_loop", lambda server: asyncio.sleep(0))
+    if 'out="captions.csv"' in page.read_text(encoding="utf-8"):  # On other pages it is a data set.
+        Path("captions.csv").unlink()
     names = {}
     for block in blocks_of(page, "python"):
         exec(compile(block, page.name, "exec"), names)

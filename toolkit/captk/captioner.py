@@ -15,8 +15,9 @@ from captk_engines.decode import Caption, Runner
 from captk_engines.errors import UsageError
 from captk_engines.images import Photo, PhotoError, Pixels, load_pixels
 from captk_engines.machine import cpu_threads, usable_cores
+from captk_engines.routes import AUTO, matching
 from captk_engines.search_options import SearchOptions
-from captk_engines.selection import AUTO, matching, select
+from captk_engines.selection import select
 
 _MOST_THREADS = 16
 _CLOSED = "this Captioner is closed; load another with Captioner.load"

@@ -23,6 +23,7 @@ from captk.store.locate import (
 )
 from captk_engines.bundle import Bundle
 from captk_engines.copying import copy_bundle, is_whole, require_replaceable
+from captk_engines.cuda.driver import present_gpu
 from captk_engines.errors import CaptkError
 from captk_engines.progress import log
 from captk_engines.storage import cache_dir, locked, remove_drafts, staged
@@ -34,10 +35,17 @@ if TYPE_CHECKING:
 def export(model: Model = None, out: str | Path | None = None, overwrite: bool = False) -> Bundle:
     """Export to the user's cache, and copy that bundle, with all that has been added to it, to the folder `out`."""
     checkpoint = find_checkpoint(model)
+    if out:
+        require_replaceable(Path(out))  # Before the long part.
+    remake = overwrite and not out
+    bundle = _cached_bundle(checkpoint, usable=lambda folder: not remake and is_whole(folder))
+    if present_gpu():  # The bundle may be from before the GPU worked.
+        from captk_calibration.variants import suit_gpu
+
+        suit_gpu(bundle.folder)
     if not out:
-        return _cached_bundle(checkpoint, usable=lambda folder: not overwrite and is_whole(folder))
-    require_replaceable(Path(out))  # Before the long part.
-    bundle, target = _cached_bundle(checkpoint, usable=is_whole), Path(out).resolve()
+        return Bundle.open(bundle.folder)
+    target = Path(out).resolve()
     with locked(lock_of(target)):
         return copy_bundle(bundle.folder, target, overwrite)
 

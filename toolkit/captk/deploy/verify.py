@@ -30,7 +30,8 @@ from captk_engines.images import load_pixels
 from captk_engines.manifest import Check
 from captk_engines.probe import run_probe
 from captk_engines.progress import log, progress
-from captk_engines.selection import AUTO, CPU_ROUTES, Route, matching, open_route, select
+from captk_engines.routes import AUTO, CPU_ROUTES, Route, matching, open_route
+from captk_engines.selection import select
 from captk_engines.storage import write_whole
 
 _SHOWN = 3
