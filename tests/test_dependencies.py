@@ -1,4 +1,4 @@
-"""The `runtime` dependency group is all that a device needs. `.ci/docker` also installs it for real."""
+"""The lock file is current, and the `runtime` group is all that a device needs. `.ci/docker` installs that for real."""
 
 import re
 import signal
@@ -14,7 +14,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 RUNTIME = PROJECT["dependency-groups"]["runtime"]
 
