@@ -107,23 +107,30 @@ def test_paths_may_hold_any_letters(taken, bundle, tmp_path, monkeypatch, backen
 
 
 FORKING = """
-import os, sys, captk
-captioner, photos = captk.Captioner.load(sys.argv[1], "openvino", "fp32"), [sys.argv[2]] * 3
+import os, signal, sys, captk
+bundle, photo, backend, freed = sys.argv[1:]
+captioner, photos = captk.Captioner.load(bundle, backend, "fp32"), [photo] * 3
 print(*captioner.caption_many(photos), flush=True)
+if freed:
+    captioner.close()
 if os.fork():
     sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
-import signal; signal.alarm(60)
+signal.alarm(60)
 try:
-    captioner.caption(photos[0])
+    print(*captioner.caption_many(photos))
 except captk.CaptkError as error:
     print(error)
 captioner.close()
-print(*captk.Captioner.load(sys.argv[1]).caption_many(photos))
+print(*captk.Captioner.load(bundle, precision="fp32").caption_many(photos))
 """
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="this system does not fork")
-def test_a_forked_child_is_told_to_load_again_and_then_works(bundle, photos):
-    output = subprocess.check_output([sys.executable, "-c", FORKING, bundle, photos[0]], text=True)
-    parent, error, child = output.splitlines()
-    assert "call Captioner.load after the fork" in error and child == parent
+@pytest.mark.parametrize(
+    ("backend", "freed", "answer"),
+    [("openvino", "", "call Captioner.load after the fork"), ("openvino", "yes", "closed"), ("onnxruntime", "", "box")],
+)
+def test_a_forked_child_works_or_is_told_to_load_again_and_exits_cleanly(bundle, photos, backend, freed, answer):
+    output = subprocess.check_output([sys.executable, "-c", FORKING, bundle, photos[0], backend, freed], text=True)
+    parent, inherited, child = output.splitlines()
+    assert answer in inherited and child == parent

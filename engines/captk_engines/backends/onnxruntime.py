@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from captk_engines.backends.base import Absent, Backend, Beams, loadable
+from captk_engines.backends.forking import never_free_in_a_child
 from captk_engines.bundle import Bundle
 from captk_engines.images import Pixels
 from captk_engines.machine import cpu_identity, cpu_threads
@@ -39,6 +40,7 @@ class OnnxRuntime(Backend):
 
     def __init__(self, bundle: Bundle, variant: Variant) -> None:
         super().__init__(bundle, variant)
+        never_free_in_a_child(self)
         self._encoder = self._session(bundle.file(variant.encoder))
         self._step = self._session(bundle.file(variant.step))
         self._outputs = [spec.name for spec in self.tensors.step_outputs]

@@ -1,9 +1,7 @@
 """OpenVINO on the CPU: the fastest CPU runtime that we have measured."""
 
-import ctypes
 import io
 import os
-import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -13,26 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from captk_engines.backends.base import Absent, Backend, Beams, Unavailable, loadable
+from captk_engines.backends.forking import never_free_in_a_child
 from captk_engines.bundle import Bundle
 from captk_engines.images import Pixels
 from captk_engines.machine import cpu_identity, cpu_threads, instruction_cap
 from captk_engines.manifest import STATE, Tensors, TensorSpec, Variant
 from captk_engines.storage import SealedEntry
 
-_loaded: "weakref.WeakSet[OpenVino]" = weakref.WeakSet()
-_forked = False
-
-
-def _after_fork() -> None:
-    """A child has OpenVINO's pools without their threads, and waits for those for ever, even to free a model."""
-    global _forked
-    _forked = True
-    for backend in _loaded:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(backend))
+_process: int | None = None  # That started OpenVINO.
 
 
 def _require_threads() -> None:
-    if _forked:
+    if _process not in (None, os.getpid()):
         raise Unavailable(
             "OpenVINO cannot run in a process forked from one that had used it; call Captioner.load after the fork, "
             'or start processes with the "spawn" method'
@@ -41,13 +31,14 @@ def _require_threads() -> None:
 
 @cache
 def _runtime() -> tuple[Any, Any]:
+    global _process
     try:
         import openvino
     except ImportError as error:
         raise Absent("OpenVINO is not installed; pip install openvino") from error
-    if hasattr(os, "register_at_fork"):  # Windows does not fork.
-        os.register_at_fork(after_in_child=_after_fork)
-    return openvino, openvino.Core()
+    core, _process = openvino.Core(), os.getpid()
+    never_free_in_a_child(core)
+    return openvino, core
 
 
 def has_bf16() -> bool:
@@ -69,7 +60,7 @@ class OpenVino(Backend):
     def __init__(self, bundle: Bundle, variant: Variant) -> None:
         super().__init__(bundle, variant)
         _require_threads()
-        _loaded.add(self)
+        never_free_in_a_child(self)
         if variant.precision == "bf16" and not has_bf16():
             raise Absent("this CPU has no BF16 instructions; use --precision fp32 or int8")
         self._bundle, self._variant = bundle, variant
