@@ -10,7 +10,7 @@ import onnx_ir as ir
 from msgspec.structs import replace
 
 from captk_calibration.compare import LEAST_SIMILARITY, Outputs, collect, judge, similarities
-from captk_calibration.fp16 import SAFE, to_fp16
+from captk_calibration.fp16 import SAFE, drop_nan_guards, to_fp16
 from captk_calibration.graph import graph_bytes, load_graph, structure_of
 from captk_calibration.int8 import to_int8
 from captk_calibration.layers import find_layers
@@ -133,6 +133,8 @@ def _graphs_with_peaks(
         structure = structure_of(model)
         if structure not in peaks:
             peaks, _ = record_ranges(bundle, _sample_views(bundle))
+        if role == "encoder":
+            drop_nan_guards(model.graph)
         yield role, model, peaks[structure]
 
 
