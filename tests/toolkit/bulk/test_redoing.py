@@ -1,14 +1,18 @@
+import errno
 import json
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
+from unittest.mock import Mock
 from xml.etree import ElementTree
 
 import pytest
 
+from captk import CaptkError, evaluate
 from captk.bulk.job import caption_files
 from captk.photos.ledger import SidecarLedgers
-from tests.toolkit.bulk.albums import ALBUM, captions_in, edit, paths_in
+from tests.toolkit.bulk.albums import ALBUM, both_layouts, captions_in, edit, linux_only, paths_in
 
 
 @pytest.fixture(params=["out.csv", "out.jsonl", ".txt", ".xmp", ".json"])
@@ -38,6 +42,11 @@ def output(request, run):
             return json.loads(text)["caption"] if self.name == ".json" else text.strip()
 
     return Output()
+
+
+def lose_the_ledgers():
+    for ledger in [*Path().glob(".*.captk"), *Path("album").glob(".captk-*")]:
+        ledger.unlink()
 
 
 def test_a_replaced_photo_is_redone_even_with_an_old_date(output, texts):
@@ -74,19 +83,28 @@ def test_a_caption_does_not_outlive_its_photo(output, texts):
     assert (output.run(), output.caption("a")) == ("a", texts[2])
 
 
-def test_an_older_copy_put_back_is_not_taken_for_an_edit(output, texts):
+def test_a_caption_that_was_put_back_stays(output, texts):
     output.run()
     older = output.file("a").read_bytes()
     shutil.copy("album/b.png", "album/a.png")
     output.run()
     output.file("a").write_bytes(older)
+    assert (output.run(), output.caption("a")) == ("", texts[0])
+
+
+def test_a_caption_whose_write_failed_is_made_again(output, texts, monkeypatch):
+    output.run()
+    shutil.copy("album/b.png", "album/a.png")
+    with monkeypatch.context() as patch, suppress(CaptkError):
+        patch.setattr(Path, "replace", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+        output.run()
+    assert output.caption("a") == texts[0]
     assert (output.run(), output.caption("a")) == ("a", texts[1])
 
 
 def test_without_a_ledger_only_overwrite_replaces(output, texts, caplog):
     output.run()
-    for ledger in [*Path().glob(".*.captk"), *Path("album").glob(".captk-*")]:
-        ledger.unlink()
+    lose_the_ledgers()
     shutil.copy("album/b.png", "album/a.png")
     os.utime(output.file("a"), (1e9, 1e9))
     assert (output.run(), output.caption("a")) == ("", texts[0])
@@ -122,3 +140,67 @@ def test_a_ledger_stays_short_and_survives_a_cut(run):
     assert [len(run(sidecar=".txt")) for _ in range(2)] == [1, 0]
     assert SidecarLedgers().wrote("album/a.txt", Path("album/b.txt").read_text())
     assert not SidecarLedgers().wrote("album/a.txt", "mine")
+
+
+@both_layouts
+def test_overwrite_backs_up_rows_that_are_not_on_record(run, texts, out, caplog):
+    run(out=out)
+    for number in (1, 2):
+        lose_the_ledgers()
+        edit(out, texts[2], f"mine {number}")
+        before = Path(out).read_bytes()
+        run(out=out, overwrite=True)
+        assert (Path(f"{out}.{number}.bak").read_bytes(), captions_in(out)["c.png"]) == (before, texts[2])
+        assert f"{out}.{number}.bak keeps them" in caplog.text
+    run(out=out, overwrite=True, max_length=4)
+    assert ["mine 1" in path.read_text() for path in sorted(Path().glob("*.bak"))] == [True, False]
+
+
+def test_a_caption_that_is_not_on_record_is_watched_from_first_sight(output, texts, caplog):
+    output.run()
+    lose_the_ledgers()
+    assert output.run() == ""
+    assert "no record" not in caplog.text
+    shutil.copy2("album/b.png", "album/a.png")
+    assert (output.run(), output.caption("a")) == ("", texts[0])
+    assert "photos have changed (album/a.png)" in caplog.text
+    assert (output.run(overwrite=True), output.caption("a")) == ("abc", texts[1])
+
+
+def test_a_kept_row_that_disagrees_with_a_new_sidecar_is_named(run, texts, caplog):
+    run(out="out.csv")
+    lose_the_ledgers()
+    shutil.copy2("album/b.png", "album/a.png")
+    run(out="out.csv", sidecar=".txt")
+    assert captions_in("out.csv")["a.png"] == texts[0]
+    assert "gave their photos others (album/a.png)" in caplog.text
+
+
+@linux_only
+def test_a_linked_sidecar_stays_a_link(run, texts):
+    Path("kept.txt").touch()
+    Path("album/a.txt").symlink_to("../kept.txt")
+    run(sidecar=".txt")
+    assert Path("kept.txt").read_text().strip() == texts[0]
+    Path("album/a.png").write_bytes(b"broken")
+    run(sidecar=".txt")
+    assert (Path("album/a.txt").is_symlink(), Path("kept.txt").read_text()) == (True, "")
+
+
+@both_layouts
+def test_a_model_is_not_scored_against_its_own_rows(run, bundle, texts, out):
+    run(out=f"album/{out}")
+    with pytest.raises(CaptkError, match="captk wrote"):
+        evaluate("album", model=bundle)
+    edit(f"album/{out}", texts[1], "my own words")
+    assert [example.photo.name for example in evaluate("album", model=bundle).examples] == ["b.png"]
+
+
+def test_a_model_is_not_scored_against_its_own_sidecars_once_they_have_moved(run, bundle):
+    run(sidecar=".txt")
+    shutil.copytree("album", "album/test", ignore=shutil.ignore_patterns(".*"))
+    with pytest.raises(CaptkError, match="captk wrote"):
+        evaluate("album/test", model=bundle)
+    lose_the_ledgers()
+    with pytest.raises(CaptkError, match="3 of 3 photos"):
+        evaluate("album/test", model=bundle)

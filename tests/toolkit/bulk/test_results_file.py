@@ -248,3 +248,11 @@ def test_a_row_from_a_run_in_an_ascii_locale_is_not_doubled(run):
     Path("album/a.png").rename("album/\u00e9.png")
     Path("out.jsonl").write_text(json.dumps({"path": "album/\udcc3\udca9.png", "caption": "a cat", "score": -1}))
     assert [row.path for row in run(out="out.jsonl")] == ALBUM[1:]
+
+
+@pytest.mark.parametrize("confidence", ['""', "0.9"])
+def test_an_edited_last_row_needs_no_line_end_and_no_added_cells(run, confidence):
+    rows = f'"album/a.png","a cat",-1.5,"",0.5,good\n"album/b.png","mine",-1.5,"",{confidence}'
+    Path("out.csv").write_text(f"path,caption,score,error,confidence,notes\n{rows}")
+    assert [row.path for row in run(out="out.csv")] == ALBUM[2:]
+    assert captions_in("out.csv")["b.png"] == "mine"

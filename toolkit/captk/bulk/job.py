@@ -113,6 +113,8 @@ class _Job:
             if self.results:
                 stack.enter_context(self.results.writing())
             yield from self._saved(photos, outcomes)
+            if output:
+                output.rules.warn()
 
     def _left_to_do(self, photos: list[str]) -> list[str]:
         results, sidecars, identity = self.results, self.sidecars, Identities()

@@ -29,6 +29,7 @@ class Line(NamedTuple):
     text: str = ""
     score: float | None = None
     fields: Any = None  # For its layout to read.
+    may_be_cut: bool = False  # Or an editor shortened its last number.
 
 
 class Foreign(Exception):
@@ -111,7 +112,7 @@ class Csv:
             if cells is None:
                 raise Foreign(f"the quotes in its line {first + 1} do not pair up; mend that line")
             if any(map(str.strip, cells)):
-                yield self._row(self._ended(raw), cells)
+                yield self._row(self._ended(raw), cells)._replace(may_be_cut=self._ends_early(raw, cells))
 
     def line(self, row: Row, old: Line | None = None) -> str:
         values = dict.fromkeys(self._own, "") | {"path": _path_cell(row.path), "error": as_text(row.error or "")}
@@ -148,9 +149,11 @@ class Csv:
         """Whether a last line is the beginning of a row as captk writes them. An editor may leave a whole one open."""
         if raw.endswith(("\n", "\r")) or not raw.startswith('"'):
             return False
-        if cells is None or len(cells) < len(self._columns):
-            return True
-        return self._columns[-1] == "confidence" and not raw.endswith('"') and len(cells[-1]) < len("0.1234")
+        return cells is None or any(name in self._own for name in self._columns[len(cells) :])
+
+    def _ends_early(self, raw: str, cells: list[str]) -> bool:
+        is_open = raw.startswith('"') and not raw.endswith(("\n", "\r", '"'))
+        return is_open and self._columns[len(cells) - 1 :][:1] == ["confidence"] and len(cells[-1]) < len("0.1234")
 
     def _row(self, raw: str, cells: list[str]) -> Line:
         values = dict(zip(self._columns, cells, strict=False))

@@ -18,6 +18,9 @@ _EDITED = "captions that were edited are kept, {why} ({photos}); delete one to h
 _CHANGED_AND_EDITED = _EDITED.replace("{why}", "though their photos have changed")
 _SPARED = _EDITED.replace("{why}", "even with --overwrite")
 _NEWER = "photos are newer than captions that captk has no record of writing ({photos}); --overwrite replaces those"
+_UNRECORDED = "captions that captk has no record of writing are kept, {why} ({photos}); --overwrite replaces them"
+_CHANGED_AND_UNRECORDED = _UNRECORDED.replace("{why}", "though their photos have changed")
+_DISAGREES = _UNRECORDED.replace("{why}", "though this run gave their photos others")
 _OTHER_SETTINGS = "captions by another model or other options are kept ({photos}); --overwrite replaces them"
 
 
@@ -42,6 +45,12 @@ class Slot(NamedTuple):
         entry = self.entry
         return entry.settings if entry and entry.stamp and entry.caption == digest(self.text) else None
 
+    def settle(self) -> None:
+        """Forget what a caption replaced once it is written. If that comes back, a person has put it there."""
+        entry = self.entry
+        if entry and (entry.earlier or entry.replaced) and entry.caption == digest(self.text):
+            self.ledger.add(replace(entry, earlier="", replaced=""))
+
 
 class Rules:
     def __init__(self, settings: str, overwrite: bool, mix: bool) -> None:
@@ -50,6 +59,8 @@ class Rules:
 
     def wants(self, photo: str, slot: Slot, file: str | Path) -> bool:
         """Whether the photo needs captioning for this slot, which is in `file`."""
+        with suppress(OSError):
+            slot.settle()  # The last run may have been killed before it could.
         entry, origin = slot.entry, slot.origin
         if origin is Origin.OUTDATED or (origin is Origin.NO_TEXT and slot.settings != self.settings):
             return True
@@ -57,8 +68,7 @@ class Rules:
             return True
         if entry is None or origin is Origin.UNKNOWN:
             with suppress(OSError):
-                if Path(photo).stat().st_mtime > Path(file).stat().st_mtime:
-                    self._notes[_NEWER][photo] = None
+                self._watch(photo, slot, file)
             return False
         stamp = stamp_of(photo, entry.stamp)
         changed = _differs(stamp, entry)
@@ -74,24 +84,40 @@ class Rules:
                 slot.ledger.add(replace(entry, stamp=stamp, caption=_NO_DIGEST if changed else entry.caption))
         return False
 
+    def _watch(self, photo: str, slot: Slot, file: str | Path) -> None:
+        """Someone else's caption is taken to be of the photo as captk first saw it."""
+        entry = slot.entry
+        stamp = stamp_of(photo, entry.stamp if entry else None)
+        if entry and _differs(stamp, entry):
+            self._notes[_CHANGED_AND_UNRECORDED][photo] = None
+            return
+        if Path(photo).stat().st_mtime > Path(file).stat().st_mtime:
+            self._notes[_NEWER][photo] = None
+        if stamp and (entry is None or stamp != entry.stamp):
+            found = Entry(printable(slot.name), _file_name(photo), stamp, "", _NO_DIGEST, replaced=digest(slot.text))
+            slot.ledger.add(replace(entry, stamp=stamp) if entry else found)
+
     def allows(self, row: Row, stamp: Stamp | None, slot: Slot) -> bool:
         """Whether `row` takes the slot. A failure pushes a caption out only if that was of another photo."""
         entry, origin = slot.entry, slot.origin
         if origin in (Origin.NO_TEXT, Origin.EDITED):
             return origin is Origin.NO_TEXT
         if entry is None or origin is Origin.UNKNOWN:
+            if row.text and not self.overwrite and digest(row.text) != digest(slot.text):
+                self._notes[_DISAGREES][row.path] = None
             return self.overwrite and not row.error
         return _differs(stamp, entry) or (not row.error and (self.overwrite or origin is Origin.OUTDATED))
 
     def record(self, row: Row, stamp: Stamp | None, slot: Slot) -> None:
-        """To be called before `row` is written."""
-        old, origin = digest(slot.text), slot.origin
+        """To be called before `row` is written, and the slot to be settled afterwards."""
+        new, origin = digest(row.text), slot.origin
+        old = "" if digest(slot.text) == new else digest(slot.text)
         entry = Entry(
             name=printable(slot.name),
-            photo=printable(os.path.basename(row.path)),  # noqa: PTH119
+            photo=_file_name(row.path),
             stamp=None if row.error else stamp,
             settings=self.settings,
-            caption=digest(row.text),
+            caption=new,
             earlier=old if origin in (Origin.OURS, Origin.OUTDATED) else "",
             replaced=old if origin is Origin.UNKNOWN else "",
         )
@@ -101,10 +127,15 @@ class Rules:
         """One line for each reason why captions that may be stale were kept."""
         for note, photos in self._notes.items():
             log.warning(note.format(photos=first_of(list(photos))))
+        self._notes.clear()
 
 
 def first_of(paths: list[str]) -> str:
     return printable(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+
+
+def _file_name(photo: str) -> str:
+    return printable(os.path.basename(photo))  # noqa: PTH119
 
 
 def _differs(stamp: Stamp | None, entry: Entry) -> bool:

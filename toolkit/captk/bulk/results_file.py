@@ -4,6 +4,7 @@
 # ruff: noqa: PTH117, PTH118
 
 import codecs
+import itertools
 import json
 import os
 import shutil
@@ -20,7 +21,7 @@ from captk.bulk.moves import Gone, Moves
 from captk.bulk.redoing import Rules, Slot, first_of
 from captk.bulk.rows import Row
 from captk.photos.finding import Identities, has_photo_suffix
-from captk.photos.ledger import Ledger, Origin, Stamp
+from captk.photos.ledger import Origin, Stamp, results_ledger
 from captk_engines.errors import CaptkError, UsageError
 from captk_engines.images import printable
 from captk_engines.progress import log
@@ -53,6 +54,7 @@ class ResultsFile:
         self._new_paths: dict[Hashable, str] = {}
         self._as_left: tuple[int, ...] | None = None
         self._has_bom = False
+        self._drops_unrecorded = self._is_backed_up = False
         self._next_rewrite = 0.0
 
     @contextmanager
@@ -60,7 +62,7 @@ class ResultsFile:
         """Wait for any other run on this file, then learn what it holds for `photos`."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with locked(self.path.with_name(f".{self.path.name}.lock")):
-            self._ledger = Ledger(self.path.with_name(f".{self.path.name}.captk"))
+            self._ledger = results_ledger(self.path)
             if not self.path.exists():
                 self._ledger.clear()
             self._as_left, named, gone = self._state(), set(map(self._identity, photos)), []
@@ -71,7 +73,9 @@ class ResultsFile:
                     if key not in named and not os.path.lexists(path := os.path.join(self._folder, line.path)):
                         gone.append(Gone(path, slot.entry.stamp if slot.entry else None, line.text, line.score))
             self._moves = Moves(gone)
-            self._is_unrecorded = bool(self._slots) and not len(self._ledger)
+            self._is_unrecorded = bool(self._slots) and not any(
+                slot.entry and slot.entry.settings for slot in self._slots.values()
+            )
             unknown = [photo for photo in photos if self._identity(photo) not in self._slots]
             for photo, old in self._moves.by_content(unknown).items():
                 self._move(old, photo)
@@ -91,9 +95,11 @@ class ResultsFile:
         try:
             yield
         finally:
-            if self._waiting or self._state() != self._as_left:
-                with self._naming_the_file():
+            with self._naming_the_file():
+                if self._waiting or self._state() != self._as_left:
                     self._rewrite()
+                for key in self._made:  # No sooner: until now, an older row meant an editor's older copy.
+                    self._slots[key].settle()
         if gone := list(filter(has_photo_suffix, self._moves.left)):  # Not a spreadsheet's row of totals.
             log.warning(f"{self.name} keeps the rows of photos that are no longer there ({first_of(gone)})")
 
@@ -141,11 +147,13 @@ class ResultsFile:
         while True:
             if state != self._as_left:
                 time.sleep(_SETTLING_SECONDS)
-                self._as_left, state = state, self._state()
+                self._as_left, state, self._is_backed_up = state, self._state(), False
                 continue
             old = self._content()
             new = "".join(self._merged(old)).encode("utf-8")
             new = codecs.BOM_UTF8 * self._has_bom + new
+            if self._drops_unrecorded and not self._is_backed_up:
+                self._back_up(old)
             if (new == old and state) or self._replace_with(new):
                 break
             state = self._state()
@@ -153,12 +161,19 @@ class ResultsFile:
         # However long the file, rewriting it takes a small share of the time.
         self._next_rewrite = time.monotonic() + max(_LEAST_SECONDS_BETWEEN_REWRITES, 20 * (time.monotonic() - started))
 
+    def _back_up(self, content: bytes) -> None:
+        """A row that is not on record may be one that a person edited. No earlier backup is replaced."""
+        names = (f"{self.path}.{number}.bak" for number in itertools.count(1))
+        backup = next(name for name in names if not os.path.lexists(name))
+        with staged(Path(backup)) as draft:
+            _write_through(draft, content)
+            shutil.copymode(self.path, draft)
+        self._is_backed_up = True
+        log.warning(f"replacing captions that captk has no record of writing; {printable(backup)} keeps them")
+
     def _replace_with(self, content: bytes) -> bool:
         with suppress(_SavedMeanwhile), staged(self.path) as draft:
-            with draft.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
+            _write_through(draft, content)
             if self._state() != self._as_left:
                 raise _SavedMeanwhile
             if self._as_left:
@@ -169,7 +184,7 @@ class ResultsFile:
         return False
 
     def _merged(self, content: bytes) -> Iterator[str]:
-        self._slots = {}
+        self._slots, self._drops_unrecorded = {}, False
         for line in self._read(content):
             if not line.path:
                 yield line.raw
@@ -179,6 +194,7 @@ class ResultsFile:
             key, origin = self._key(line.path), self._slot(line.path, line.text).origin
             row = self._made.get(key)
             if row and origin is not Origin.EDITED and (key in self._waiting or line.text != row.text):
+                self._drops_unrecorded |= origin is Origin.UNKNOWN
                 line = line._replace(raw=self._line(row, line), text=row.text)
             self._slots[key] = self._fuller(self._slots.get(key), line)
             yield line.raw
@@ -210,7 +226,9 @@ class ResultsFile:
             text = codecs.getincrementaldecoder(encoding)().decode(
                 content.rstrip(b"\0") if encoding.startswith("utf-8") else content
             )
-            yield from self._layout.read(text.rstrip("\0"), known=len(self._ledger) > 0)
+            for line in self._layout.read(text.rstrip("\0"), known=len(self._ledger) > 0):
+                if not (line.may_be_cut and self._slot(line.path, line.text).settings):  # Never an edited one.
+                    yield line
         except (Foreign, UnicodeError) as error:
             cause = error if isinstance(error, Foreign) else "its text is not Unicode; save it as UTF-8"
             raise CaptkError(f"{self.name} is left as it is: {cause}, or name another file for --out") from error
@@ -267,6 +285,13 @@ class ResultsFile:
 
 class _SavedMeanwhile(Exception):
     pass
+
+
+def _write_through(path: Path, content: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _state_of(path: Path) -> tuple[int, ...] | None:

@@ -60,6 +60,7 @@ class Sidecars:
                 self.rules.record(row, stamp, slot)
                 if row.text or text:
                     _put(Path(path), self._format.write(content, row.text))
+                slot._replace(text=row.text).settle()
         except _FAULTS as error:
             return row if row.error else Row(row.path, error=_explained(error, path))
         return row
@@ -92,9 +93,10 @@ class Sidecars:
 
 
 def _put(path: Path, content: bytes) -> None:
-    if not content:
+    if not content and not path.is_symlink():
         path.unlink()
         return
+    path = Path(os.path.realpath(path))  # A link stays a link.
     with staged(path) as draft:
         draft.write_bytes(content)
         with suppress(OSError):

@@ -51,10 +51,10 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     name: str  # A sidecar's file name, or the path in a row.
     photo: str  # The photo's file name.
     stamp: Stamp | None  # None if the photo failed.
-    settings: str  # The model and options.
+    settings: str  # The model and options. Empty for a caption that captk only found.
     caption: str  # A digest, as are the next two.
-    earlier: str = ""  # captk's own caption before this one.
-    replaced: str = ""  # Someone else's, which --overwrite replaced.
+    earlier: str = ""  # captk's own caption before this one, until this one is written.
+    replaced: str = ""  # Someone else's, until --overwrite has replaced it.
 
 
 class Origin(Enum):
@@ -95,6 +95,9 @@ class Ledger:
     def get(self, name: str) -> Entry | None:
         return self._entries.get(printable(name))
 
+    def wrote(self, name: str, text: str) -> bool:
+        return origin_of(text, self.get(name)) in (Origin.OURS, Origin.OUTDATED)
+
     def add(self, entry: Entry) -> None:
         if self._lines > 2 * len(self._entries) + 100:
             write_whole(self.path, b"\n".join(map(msgspec.json.encode, self._entries.values())))
@@ -109,13 +112,23 @@ class Ledger:
         self._entries, self._lines = {}, 0
 
 
+def results_ledger(results: Path) -> Ledger:
+    real = Path(os.path.realpath(results))
+    return Ledger(real.with_name(f".{real.name}.captk"))
+
+
 class SidecarLedgers:
     """Each folder of sidecars has its own ledger, which moves with it."""
 
     def __init__(self) -> None:
         self.of_folder = cache(lambda folder: Ledger(Path(folder, SIDECAR_LEDGER)))
+        self._upwards = cache(self._of_folder_and_parents)
 
     def wrote(self, sidecar: str | os.PathLike[str], text: str) -> bool:
-        """Whether `text`, read from this sidecar, is what captk wrote there."""
+        """Whether `text`, read from this sidecar, is what captk wrote there, or in a folder above that it has left."""
         folder, name = os.path.split(sidecar)
-        return origin_of(text, self.of_folder(folder).get(name)) in (Origin.OURS, Origin.OUTDATED)
+        return any(ledger.wrote(name, text) for ledger in self._upwards(folder))
+
+    def _of_folder_and_parents(self, folder: str) -> list[Ledger]:
+        parents = map(str, Path(os.path.realpath(folder)).parents)
+        return [ledger for ledger in map(self.of_folder, (folder, *parents)) if len(ledger)]
