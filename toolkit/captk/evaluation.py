@@ -16,6 +16,9 @@ from captk_engines.errors import CaptkError, UsageError
 from captk_engines.images import PhotoError
 from captk_engines.progress import log, progress
 
+_FEWEST_COPIES = 3
+_COPIED_SHARE = 0.9
+
 
 class CaptionsPhotos(Protocol):
     """What scoring needs of `captk.Captioner`: for each photo in order, a caption with `text`, or a `PhotoError`."""
@@ -77,6 +80,7 @@ def evaluate(
         Dataset(tuple(examples), dataset.source).require_photos()
         with Captioner.load(model, backend, precision) as captioner:
             evaluation = evaluate_captioner(captioner, examples, beam=beam)
+        _require_other_authors(evaluation, dataset.source)
     if evaluation.scores.note:
         log.warning("%s", evaluation.scores.note)
     return evaluation
@@ -91,6 +95,17 @@ def evaluate_captioner(captioner: CaptionsPhotos, examples: Sequence[Example], b
             for example, caption in zip(examples, progress(captions, "Captioning", len(examples)), strict=True)
         ]
     )
+
+
+def _require_other_authors(evaluation: Evaluation, source: Path) -> None:
+    """A model's own captions give themselves away, also when they were copied without captk's record of them."""
+    pairs = zip(evaluation.examples, evaluation.captions, strict=True)
+    same, photos = sum(example.captions == (caption,) for example, caption in pairs), len(evaluation.examples)
+    if same >= max(_FEWEST_COPIES, _COPIED_SHARE * photos):
+        raise CaptkError(
+            f"for {same} of {photos} photos, the only caption in {source} is the model's own, letter for letter; "
+            "score against some that people wrote, or use --results if people did write these"
+        )
 
 
 def _evaluate_results(path: Path, dataset: Dataset, examples: Sequence[Example]) -> Evaluation:

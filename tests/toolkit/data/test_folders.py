@@ -257,3 +257,25 @@ def test_another_data_set_or_split_never_stands_in_for_missing_photos(lay_out, c
     root = lay_out({captions: table(name)}, photo)
     with pytest.raises(CaptkError, match="none of the photos"):
         read_dataset(root / captions).require_photos()
+
+
+def test_a_sidecar_stays_with_the_photo_that_it_was_written_for(lay_out):
+    root = lay_out({"a.txt": "a dog, mended"}, "a.png a.jpg")
+    Ledger(root / SIDECAR_LEDGER).add(Entry("a.txt", "a.png", None, "", digest("a dog")))
+    assert captions(root, root) == {"a.png": ("a dog, mended",)}
+    (root / "a.png").unlink()
+    assert captions(root, root) == {"a.jpg": ("a dog, mended",)}
+
+
+@pytest.mark.parametrize("header", ["filename,file", "image,photo", "file,filename"])
+def test_a_second_photo_column_tells_namesakes_apart(lay_out, header):
+    root = lay_out({"all.csv": f"{header},caption\n1.jpg,1.jpg,A dog\n1.jpg,cats/1.jpg,A cat\n"}, "1.jpg cats/1.jpg")
+    assert captions(root, root) == {"1.jpg": ("A dog",), "cats/1.jpg": ("A cat",)}
+
+
+def test_a_folder_of_another_name_stands_in_only_when_told(lay_out):
+    root = lay_out({"all.csv": table("dogs/1.jpg", "dogs/2.jpg")}, "cats/1.jpg cats/2.jpg")
+    assert list(splits(root, root)) == ["dogs/1.jpg", "dogs/2.jpg"]
+    assert list(splits(root, root, root / "cats")) == ["cats/1.jpg", "cats/2.jpg"]
+    (root / "cats").rename(root / "images")
+    assert list(splits(root, root)) == ["images/1.jpg", "images/2.jpg"]

@@ -10,9 +10,9 @@ from captk.data.names import split_named_in
 from captk.data.records import NoCaptionsError, Record, is_caption, read_text
 from captk.data.tables import table_records
 from captk.photos.finding import Listing, walk
-from captk.photos.ledger import SidecarLedgers
+from captk.photos.ledger import SidecarLedgers, results_ledger
 from captk_engines.errors import CaptkError
-from captk_engines.images import PHOTO_SUFFIXES
+from captk_engines.images import PHOTO_SUFFIXES, printable
 from captk_engines.progress import log
 
 _JSON = (".json", ".jsonl", ".ndjson")
@@ -37,6 +37,8 @@ def file_records(path: Path) -> list[Record]:
     records = json_records(text, path) if is_json else table_records(text, path)
     if not any(record.captions or record.error for record in records):
         raise NoCaptionsError(f"{path} holds no captions; name a file that pairs photos with captions")
+    if len(ledger := results_ledger(path)):
+        return [r._replace(generated=ledger.wrote(r.photo.removeprefix("./"), " ".join(r.captions))) for r in records]
     return records
 
 
@@ -75,19 +77,24 @@ def _beside_photos(listing: Listing, below: Path) -> Iterator[Record]:
         if name.lower().endswith(_SIDECARS):
             sidecars[name.lower().rpartition(".")[0]].append(Path(listing.folder, name))
 
-    def read(stem: str) -> Iterator[tuple[tuple[str, ...], Path]]:
+    ledgers = SidecarLedgers()
+    present = set(map(printable, listing.photos))
+
+    def read(stem: str, photo: str) -> Iterator[tuple[tuple[str, ...], Path]]:
         for path in sidecars.get(stem.lower(), ()):
+            entry = ledgers.of_folder(str(path.parent)).get(path.name)
+            if entry and entry.photo != printable(photo) and entry.photo in present:
+                continue  # It was written for a namesake.
             if captions := tuple(filter(is_caption, map(str.strip, read_text(path).splitlines()))):
                 yield captions, path
 
-    ledgers = SidecarLedgers()
     split = split_named_in(*below.parts)
     stems = {photo: photo.rpartition(".")[0].lower() for photo in listing.photos}
     sharers = Counter(stems.values())
     for photo, stem in stems.items():
-        texts = dict(read(photo))
+        texts = dict(read(photo, photo))
         if not texts or sharers[stem] == 1:  # Beside a.png.txt, a.txt may be that of a.jpg alone.
-            texts.update(read(stem))
+            texts.update(read(stem, photo))
         if len(texts) > 1:
             raise CaptkError(f"{' and '.join(map(str, texts.values()))} differ; keep one kind beside the photos")
         generated = any(ledgers.wrote(path, " ".join(captions)) for captions, path in texts.items())

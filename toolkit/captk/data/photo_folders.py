@@ -62,7 +62,10 @@ class PhotoFolders:
         if () not in self._shared or not written:
             # train/1.jpg may have moved to images/, but it is not test/1.jpg.
             split = split_named_in(*written[-1:])
-            yield [f for f in self._unnamed if not split or self._split_of(f) in (None, split)]
+            folders = [f for f in self._unnamed if not split or self._split_of(f) in (None, split)]
+            # dogs/1.jpg may have moved to images/, or the other way, but it is not cats/1.jpg.
+            anywhere = not written or _PHOTOS_FOLDER.fullmatch(written[-1])
+            yield [f for f in folders if anywhere or f == self._base or _PHOTOS_FOLDER.fullmatch(f.name)]
 
     def _choose(self, folders: list[Path], wanted: dict[str, list[str]], split: Split | None) -> dict[str, Path]:
         """Photos may be spread over folders. Where two hold namesakes, only the split or the level can decide."""

@@ -59,6 +59,7 @@ class Columns:
 
     keys: Mapping[Role, tuple[int, ...]]
     rivals: tuple[str, ...] = ()  # Columns with an equal claim to be the captions.
+    other_photos: tuple[int, ...] = ()  # Columns with a weaker claim to be the photo. One may add its folders.
 
     @property
     def complete(self) -> bool:
@@ -77,7 +78,9 @@ def columns_named(header: tuple[str, ...]) -> Columns:
     kinds = {plain[index].rstrip("s0123456789"): header[index] for index in keys.get("caption", ())}
     if "prompt" in kinds and _ANSWERS.intersection(plain):
         del keys["caption"]
-    return Columns(keys, tuple(kinds.values()) if len(kinds) > 1 else ())
+    photos = (index for index, text in enumerate(plain) if re.fullmatch(_PATTERNS["photo"].replace(" ", "|"), text))
+    others = tuple(index for index in photos if index != keys["photo"][0])
+    return Columns(keys, tuple(kinds.values()) if len(kinds) > 1 else (), others)
 
 
 def is_caption(text: str) -> bool:
@@ -104,6 +107,10 @@ def record_of(values: list[Any], columns: Columns, where: str) -> Record:
     photo, number, split, error = (next(iter(texts(role)), "") for role in ("photo", "id", "split", "error"))
     for place in [place for place in texts("folder") if photo and place != photo and "://" not in place]:
         photo = _placed(photo, place, where)
+    for other in (_text(values[index]) for index in columns.other_photos):
+        own, fuller = name_parts(photo), name_parts(other)
+        if len(fuller) > len(own) and fuller[-len(own) :] == own and "://" not in other:
+            photo = other
     photo = _CAPTION_NUMBER.sub("", photo)
     if not photo and not number:
         raise CaptkError(f"{where} names no photo; give every row its photo's file name")
