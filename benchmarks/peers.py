@@ -35,6 +35,7 @@ from captk.photos.choosing import choose_photos
 from captk.pytorch_backends.routes import EAGER
 from captk.reporting.tables import figure, markdown
 from captk.store.locate import SAMPLES
+from captk_engines.manifest import SLOT
 from captk_engines.progress import log
 from captk_engines.storage import cache_dir, write_json
 
@@ -71,6 +72,7 @@ def assemble(subject: Subject, names: Iterable[str], photos: Sequence[Path]) -> 
     identity = msgspec.json.encode(
         [subject.recipe, manifest.weights_sha256, manifest.description, installed_versions()]
     )
+    subject.model.encoder.namer = None  # The peers name nothing, which spares them its cost.
     artefacts = Artefacts(subject.model, cache_dir("peers", hashlib.sha256(identity).hexdigest()[:16]), photos)
     pipelines: dict[str, Captioning] = {}
     for name in names:
@@ -82,7 +84,7 @@ def assemble(subject: Subject, names: Iterable[str], photos: Sequence[Path]) -> 
 
 def our_own(subject: Subject, further: Sequence[str]) -> dict[str, Captioning]:
     """Through the public `Captioner`. Random weights pass no check of quality, so INT8 is named for them."""
-    lengths = {"min_length": USUAL_WORDS, "max_length": USUAL_WORDS} if subject.recipe else {}
+    lengths = {"min_length": USUAL_WORDS, "max_length": USUAL_WORDS, "banned": SLOT} if subject.recipe else {}
 
     def text(captioner: Captioner, photo: Path) -> str:
         return captioner.caption(photo, BEAM, **lengths).text

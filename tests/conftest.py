@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 import captk
-from tests import shapes
+from tests import named_shapes, shapes
 from tests.stored.write import WRITTEN_IN
 
 # The suite is the same on every machine; tests/engines/test_real_gpu.py alone sees the GPU.
@@ -71,6 +71,13 @@ def bundle(workspace, checkpoint):
     """The folder of that model's bundle, as exported. Tests only read it."""
     folder = workspace / "bundle"
     return folder if folder.exists() else captk.export(checkpoint, folder).folder
+
+
+@pytest.fixture(scope="session")
+def naming_bundle(workspace, encoders):
+    """The bundle of a small model with names, which calls each colour of box a thing. Tests only read it."""
+    folder = workspace / "naming" / "bundle"
+    return folder if folder.exists() else named_shapes.write_bundle(folder, encoders[0])
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from captk_engines.progress import log, progress
 
 _SENSITIVITY_PHOTOS = 4
 _LEAST_ROWS = 16  # A layer with fewer in a photo takes little time, and shows too little of its range.
+_LEAST_PACKED = 2**19  # Weights in such a layer, for it to be worth storing them in 8 bits.
 _WEIGHT_ROWS = 16  # Reading a layer's weights from memory takes about as long as multiplying this many rows by them.
 
 
@@ -43,18 +44,21 @@ def _calibrate(bundle: Bundle, photos: Sequence[Sequence[Pixels]], tune: bool) -
     peaks, channels = record_ranges(bundle, progress(photos[unseen:], "recording ranges"))
     model = load_graph(bundle.file(bundle.manifest.fp32.encoder))
     ranges, costs = {}, {}
+    packed: list[str] = []
     for layer in find_layers(model.graph):
         own = channels[layer.key]
         if own.rows < _LEAST_ROWS:
+            packed += [] if layer.convolves or layer.weights[0].size < _LEAST_PACKED else [layer.key]
             continue
         weights = np.concatenate(layer.weights, 1)
         ranges[layer.key] = choose_range(own.about_zero() if layer.convolves else own, weights)
         costs[layer.key] = weights.size * (own.rows + _WEIGHT_ROWS)
     if unseen and ranges:
         batch = zip(bundle.manifest.tensors.pixels, zip(*photos[:unseen], strict=True), strict=True)
-        errors = measure_errors(model, ranges, {spec.name: np.stack(pixels) for spec, pixels in batch})
+        feed = {spec.name: np.stack(pixels) for spec, pixels in batch}
+        errors = measure_errors(model, ranges, feed, [spec.name for spec in bundle.manifest.tensors.memory])
         kept = sensitive_layers(errors, costs)
         share = sum(costs[key] for key in kept) / sum(costs.values())
         log.info(f"{len(kept)} of {len(ranges)} layers, {share:.0%} of their work, are too sensitive for INT8")
         ranges = {key: ranges[key] for key in ranges if key not in kept}
-    return Calibration(photos=len(photos), peaks=peaks, layers=ranges)
+    return Calibration(photos=len(photos), peaks=peaks, layers=ranges, packed=tuple(packed))

@@ -1,6 +1,6 @@
 """Writing INT8 into a graph as QuantizeLinear and DequantizeLinear pairs around its layers."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import ml_dtypes
 import numpy as np
@@ -22,6 +22,21 @@ def to_int8(model: ir.Model, ranges: Mapping[str, LayerRange], signed: bool) -> 
     for layer in layers:
         _quantise(model.graph, layer, ranges[layer.key], signed or layer.convolves)
     return len(layers)
+
+
+def pack_weights(model: ir.Model, keys: Container[str]) -> None:
+    """Store these layers' weights in 8 bits, and leave their inputs alone: reading the weights is all their time.
+
+    OpenVINO unpacks them as it multiplies. ONNX Runtime does so once, on loading, which it would not for a
+    DequantizeLinear.
+    """
+    for layer in find_layers(model.graph):
+        for product, weights in zip(layer.products, layer.weights, strict=True) if layer.key in keys else ():
+            scales = np.abs(weights).max(0, keepdims=True).clip(min=2.0**-20) / LEVELS
+            levels = constant(model.graph, f"{layer.key}.weights", np.round(weights / scales).astype(np.int8))
+            unpacked = insert(product, "Cast", [levels], F32, to=int(F32))
+            factors = constant(model.graph, f"{layer.key}.scales", scales.astype(np.float32))
+            product.replace_input_with(1, insert(product, "Mul", [unpacked, factors], F32))
 
 
 def _quantise(graph: ir.Graph, layer: Layer, own: LayerRange, signed: bool) -> None:

@@ -41,6 +41,7 @@ class Calibration(msgspec.Struct, frozen=True, kw_only=True):
     photos: int
     peaks: Peaks
     layers: dict[str, LayerRange]  # By `Layer.key`. Sensitive layers are left out, and so stay in higher precision.
+    packed: tuple[str, ...] = ()  # The keys of layers of which a CPU has only the weights in 8 bits.
     checks: dict[str, tuple[Check, ...]] = {}  # Each variant's comparisons with FP32, which an export carries over.
 
 

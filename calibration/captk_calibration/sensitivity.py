@@ -16,9 +16,9 @@ ERROR_BUDGET = 0.02  # On the summed relative squared error of the features, fro
 
 
 def measure_errors(
-    model: ir.Model, ranges: Mapping[str, LayerRange], feed: Mapping[str, np.ndarray]
+    model: ir.Model, ranges: Mapping[str, LayerRange], feed: Mapping[str, np.ndarray], outputs: Sequence[str]
 ) -> dict[str, float]:
-    """The relative squared error of the encoder's outputs when one layer's input is rounded, for each layer.
+    """The relative squared error of the encoder's `outputs` when one layer's input is rounded, for each layer.
 
     Each layer gets a switch, so that one session serves for all.
     """
@@ -40,7 +40,7 @@ def measure_errors(
     session = cpu_session(graph_bytes(model))
 
     def run(on: np.ndarray) -> list[np.ndarray]:
-        return session.run(None, {**feed, "switches": on})
+        return session.run(outputs, {**feed, "switches": on})
 
     reference = run(np.zeros(len(layers), np.float32))
 

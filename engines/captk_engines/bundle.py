@@ -11,7 +11,7 @@ import msgspec
 
 from captk_engines.errors import CaptkError
 from captk_engines.manifest import FORMAT, Engine, FileEntry, Manifest, Variant
-from captk_engines.storage import CacheEntry, locked, read_versioned, sha256_of, write_json, write_whole
+from captk_engines.storage import has_content, locked, read_versioned, write_json, write_whole
 
 MANIFEST = "manifest.json"
 LOCK = ".lock"
@@ -39,13 +39,8 @@ class Bundle:
         path, entry = self.folder / name, self.manifest.files[name]
         if not path.is_file():
             raise DamagedBundle(f"{path} is missing; {_WAY_OUT}")
-        stat = path.stat()
-        identity = (entry.sha256, stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-        stamp = CacheEntry("checked", repr(identity).encode())
-        if not stamp.exists():
-            if stat.st_size != entry.size or sha256_of(path) != entry.sha256:
-                raise DamagedBundle(f"{path} is damaged: its content is not what the manifest records; {_WAY_OUT}")
-            stamp.keep()
+        if not has_content(path, entry.sha256):
+            raise DamagedBundle(f"{path} is damaged: its content is not what the manifest records; {_WAY_OUT}")
         return path
 
     def digest(self, name: str) -> str:

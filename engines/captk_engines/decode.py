@@ -13,7 +13,9 @@ from captk_engines.flavours import build_command
 from captk_engines.images import Pixels
 from captk_engines.manifest import Variant
 from captk_engines.search_options import IMPOSSIBLE, SearchOptions
+from captk_engines.words import join_words
 
+_FORCED = 15.0  # An alternative this far below the best holds a word that naming kept out: "a chart on a table".
 UNSURE = 0.5  # A caption with less confidence is more likely wrong than right.
 
 
@@ -37,8 +39,12 @@ class Runner:
     backend: Backend
 
     @cached_property
-    def _ids(self) -> dict[str, int]:
-        return {word: index for index, word in enumerate(self.bundle.words)}
+    def _ids(self) -> dict[str, list[int]]:
+        """A word may stand twice: among the decoder's, and among those of names."""
+        ids: dict[str, list[int]] = {}
+        for index, word in enumerate(self.bundle.words):
+            ids.setdefault(word, []).append(index)
+        return ids
 
     def caption(self, photos: Sequence[Sequence[Pixels]], options: SearchOptions) -> list[Caption]:
         """Caption any number of photos, each as `load_pixels` returns it, in batches that the back end takes."""
@@ -69,8 +75,10 @@ class Runner:
                 f"rebuild them with {build_command(self.bundle, self.variant.precision)} --max-beam {options.beam}"
             )
         limits = options.limits(self.bundle.manifest.max_length)
-        backend.begin(options.beam, options.ban_mask(self._ids), limits)
-        last = steps or int(limits[1])
+        backend.begin(
+            options.beam, options.ban_mask(self._ids if options.banned else {}, len(self.bundle.words)), limits
+        )
+        last = steps or int(limits[1]) + 1  # The end takes a step too.
         for count in range(1, last + 1):
             backend.step()
             if count < last and count % backend.steps_between_checks == 0 and backend.done():
@@ -78,16 +86,24 @@ class Runner:
         return backend.beams()
 
     def text(self, tokens: Sequence[int]) -> str:
-        return " ".join(self.bundle.words[token] for token in tokens if token)
+        return join_words(self.bundle.words[token] for token in tokens if token)
 
     def read(self, beams: Beams, n_best: int) -> list[Caption]:
+        """The captions of the photos last encoded."""
+        found = self.backend.findings().get("confidence")
+        confidences = [None] * len(beams.scores) if found is None else found.tolist()
         captions = []
-        for tokens, scores in zip(beams.tokens[:, :n_best].tolist(), beams.scores[:, :n_best].tolist(), strict=True):
-            texts = [self.text(row) for row in tokens]
-            if not texts[0]:
-                raise UsageError("every word that could begin a caption is banned; ban fewer words")
-            others = [Caption(*beam) for beam in zip(texts[1:], scores[1:], strict=True) if beam[1] > IMPOSSIBLE / 2]
-            captions.append(Caption(texts[0], scores[0], tuple(others)))
+        for tokens, scores, confidence in zip(
+            beams.tokens[:, :n_best].tolist(), beams.scores.tolist(), confidences, strict=True
+        ):
+            ranked = [
+                (self.text(row), score) for row, score in zip(tokens, scores, strict=False) if score > IMPOSSIBLE / 2
+            ]
+            if not ranked:
+                raise UsageError("no caption keeps to these bans and lengths; ban fewer words, or allow other lengths")
+            least = IMPOSSIBLE if confidence is None else ranked[0][1] - _FORCED
+            others = tuple(Caption(text, score, (), confidence) for text, score in ranked[1:] if score > least)
+            captions.append(Caption(*ranked[0], others, confidence))
         return captions
 
 

@@ -5,11 +5,12 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-FORMAT = 1
+FORMAT = 2
 FP32 = "fp32"
 STATE = ("state", "tokens", "scores", "ended")  # The step graph returns each as next_NAME, then `done`.
 CONTROLS = ("banned", "limits")
-CONFIDENCE = "confidence"  # Among the findings.
+FINDINGS = ("confidence", "name_score")  # Of a model with names.
+SLOT = "<name>"  # Its word that stands for a name. Banning it bans them all.
 
 Precision = Literal["fp32", "bf16", "fp16", "int8"]
 Target = Literal["any", "cpu", "gpu"]
@@ -37,8 +38,16 @@ class Tensors(msgspec.Struct, frozen=True):
     findings: tuple[TensorSpec, ...] = ()  # Out of the encoder, for the caller.
 
     @property
+    def carried(self) -> tuple[TensorSpec, ...]:
+        return (*self.memory, *self.naming)
+
+    @property
+    def encoder_outputs(self) -> tuple[TensorSpec, ...]:
+        return (*self.carried, *self.findings)
+
+    @property
     def step_inputs(self) -> tuple[TensorSpec, ...]:
-        return (*self.state, *self.controls, *self.memory)
+        return (*self.state, *self.controls, *self.carried)
 
     @property
     def step_outputs(self) -> tuple[TensorSpec, ...]:
@@ -64,7 +73,7 @@ class Expected(msgspec.Struct, frozen=True):
     """A variant's own results for the probe."""
 
     features: FileName  # Raw little-endian float32: for each photo, its memory tensors one after the other.
-    scores: tuple[float, ...]  # For each photo, the best beam's after the probe's steps.
+    scores: tuple[float, ...]  # For each photo, the best beam's after the probe's steps, as `probe_score` says.
     feature_tolerance: float  # On |found - expected| / |expected|, with Euclidean norms, for each photo.
     score_tolerance: float  # On the absolute difference.
 
@@ -78,6 +87,8 @@ class Check(msgspec.Struct, frozen=True, kw_only=True):
     similarity: float  # The mean cosine of the features.
     equal: float  # The share of captions that are word for word the same.
     cider_change: float | None = None  # On pycocoevalcap's scale, where references were given.
+    same_name: float | None = None  # The share of photos that get the same name, or none, from a model with names.
+    confidence_gap: float | None = None  # The mean size of the change in confidence.
 
 
 class Variant(msgspec.Struct, frozen=True, kw_only=True):
@@ -92,9 +103,14 @@ class Variant(msgspec.Struct, frozen=True, kw_only=True):
     checks: tuple[Check, ...] = ()
 
     def trusted(self, backend: str) -> bool:
-        """Whether `auto` may take it: by the verdict on this back end or, without one, by all the others."""
-        checks = [check for check in self.checks if check.backend == backend] or self.checks
-        return bool(checks) and all(check.passed for check in checks)
+        """Whether `auto` may take it: by the verdict on this back end or, without one, by those of the others.
+
+        Another back end's crash says nothing about the variant, nor does its failure with FP32, which is the reference.
+        """
+        checks = [check for check in self.checks if check.backend == backend] or [
+            check for check in self.checks if check.passed or (check.photos and self.name != FP32)
+        ]
+        return all(check.passed for check in checks) if checks else self.name == FP32
 
 
 class Engine(msgspec.Struct, frozen=True, kw_only=True):
@@ -106,7 +122,7 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True):
     capability: int  # 75 for sm_75.
     encoder: FileName
     step: FileName
-    encoder_graph: str  # The SHA-256 of the ONNX file that it was built from, as is step_graph.
+    encoder_graph: str  # The SHA-256 of the variant's graph that it stands for, as is step_graph.
     step_graph: str
     max_batch: Extent
     max_beam: Extent
@@ -130,6 +146,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         tensors = self.tensors
         if tuple(spec.name for spec in (*tensors.state, *tensors.controls)) != (*STATE, *CONTROLS):
             raise ValueError("the step graph's tensors are not the expected ones")
+        if any(spec.shape[:1] != ("batch",) for spec in tensors.encoder_outputs) or any(
+            (spec.dtype, len(spec.shape)) != ("float32", 1) for spec in tensors.findings if spec.name in FINDINGS
+        ):
+            raise ValueError("the encoder's outputs do not have one row a photo")
         if not tensors.pixels or any(spec.shape[2:] != (*spec.shape[1:2], 3) for spec in tensors.pixels):
             raise ValueError("the encoder's inputs are not square RGB")
         if len(self.probe.pixels) != len(tensors.pixels) or self.variant(FP32) is None:
@@ -152,7 +172,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def has_confidence(self) -> bool:
-        return any(spec.name == CONFIDENCE for spec in self.tensors.findings)
+        return any(spec.name == "confidence" for spec in self.tensors.findings)
 
     @property
     def sizes(self) -> list[int]:

@@ -1,6 +1,6 @@
 """The probe: before a variant first runs on a machine and back end, it must reproduce its own stored results."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 import numpy as np
@@ -10,7 +10,7 @@ from captk_engines.bundle import MANIFEST, Bundle, DamagedBundle
 from captk_engines.decode import Runner
 from captk_engines.flavours import build_command
 from captk_engines.images import Pixels
-from captk_engines.manifest import Variant
+from captk_engines.manifest import SLOT, Variant
 from captk_engines.search_options import SearchOptions
 from captk_engines.storage import CacheEntry
 
@@ -33,12 +33,23 @@ def expected_features(bundle: Bundle, variant: Variant) -> np.ndarray:
     return _read(bundle, variant.expected.features, "<f4", (bundle.manifest.probe.photos, -1))
 
 
+def probe_options(beam: int) -> SearchOptions:
+    """Names are banned: where two are level, rounding would choose between them, and so between two searches."""
+    return SearchOptions(beam=beam, n_best=beam, banned=(SLOT,))
+
+
+def probe_score(best: np.ndarray, findings: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The best name's score stands in for the names. It is halved, since rounding moves it twice as far."""
+    return best + findings.get("name_score", 0) / 2
+
+
 def measure(runner: Runner, photos: Sequence[Sequence[Pixels]]) -> tuple[np.ndarray, np.ndarray]:
     """The features (photos, values) and best scores (photos,) of one batch."""
     probe = runner.bundle.manifest.probe
     runner.encode(photos)
     features = runner.features()
-    return features, runner.search(SearchOptions(beam=probe.beam, n_best=probe.beam), probe.steps).scores[:, 0]
+    beams = runner.search(probe_options(probe.beam), probe.steps)
+    return features, probe_score(beams.scores[:, 0], runner.backend.findings())
 
 
 def run_probe(runner: Runner) -> None:

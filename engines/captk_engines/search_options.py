@@ -1,12 +1,13 @@
 """What a caller may ask of a search, and how that becomes the step graph's inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from captk_engines.errors import UsageError
+from captk_engines.words import ids_of
 
 MAX_BEAM = 64
 IMPOSSIBLE = -1e9  # The step graph's score for a beam that broke a rule. Real scores stay far above half of it.
@@ -34,11 +35,10 @@ class SearchOptions:
             )
         return np.array([self.min_length, longest, self.n_best], np.int32)
 
-    def ban_mask(self, ids: Mapping[str, int]) -> NDArray[np.float32]:
+    def ban_mask(self, ids: Mapping[str, Sequence[int]], words: int) -> NDArray[np.float32]:
         """1 for each banned word. A word that the model does not know needs no ban."""
-        mask = np.zeros(len(ids), np.float32)
+        mask = np.zeros(words, np.float32)
         if any(len(word.split()) > 1 for word in self.banned):
             raise UsageError("only single words can be banned, not phrases")
-        words = (word.strip().lower() for word in self.banned)
-        mask[[ids[word] for word in words if ids.get(word)]] = 1  # Id 0 ends a caption, and cannot be banned.
+        mask[[index for word in self.banned for index in ids_of(word, ids)]] = 1
         return mask

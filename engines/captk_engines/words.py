@@ -1,7 +1,7 @@
 """How a vocabulary's entries are spelt, and how they make a caption's text."""
 
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from captk_engines.errors import UsageError
 
@@ -24,11 +24,11 @@ def fold_case(text: str, dotless_i: bool = False) -> str:
     return (text.replace("I", "\N{LATIN SMALL LETTER DOTLESS I}") if dotless_i else text).lower()
 
 
-def ids_of(word: str, ids: Mapping[str, int]) -> set[int]:
+def ids_of(word: str, ids: Mapping[str, Sequence[int]]) -> set[int]:
     """The entries that a typed word may stand for. Id 0 ends a caption, and is no word."""
     word = unicodedata.normalize("NFC", word.strip())
     spellings = (word.lower(), fold_case(word), fold_case(word, dotless_i=True), UNSPACED + word)
-    found = {ids[spelling] for spelling in spellings if ids.get(spelling)}
+    found = {id for spelling in spellings for id in ids.get(spelling, ()) if id}
     if not found and any(UNSPACED + word[:end] in ids for end in range(1, min(len(word), 8))):
         raise UsageError(f"this model writes {word} a character at a time, so it can ban only single characters")
     return found

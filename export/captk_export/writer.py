@@ -19,7 +19,9 @@ from captk_engines.errors import CaptkError
 from captk_engines.images import Photo, Pixels, load_pixels
 from captk_engines.manifest import (
     CONTROLS,
+    FINDINGS,
     FP32,
+    SLOT,
     STATE,
     Check,
     Expected,
@@ -30,7 +32,7 @@ from captk_engines.manifest import (
     TensorSpec,
     Variant,
 )
-from captk_engines.probe import run_probe
+from captk_engines.probe import probe_score, run_probe
 from captk_engines.search_options import SearchOptions
 from captk_engines.storage import sha256_of, write_json
 from captk_export.graphs import trace
@@ -42,10 +44,11 @@ _PROTOBUF_LIMIT = 2**31 - 2**24
 
 @dataclass(frozen=True)
 class Exportable:
-    encoder: nn.Module  # (pixels for each size) -> memory
-    step: nn.Module  # (*state, banned, limits, *memory) -> (*state, done)
+    encoder: nn.Module  # (pixels for each size) -> (*memory, *naming, *findings)
+    step: nn.Module  # (*state, banned, limits, *memory, *naming) -> (*state, done)
     sizes: Sequence[int]
     memory_names: Sequence[str]
+    naming_names: Sequence[str]  # A model that has any has FINDINGS too.
     state: Sequence[Tensor]  # Zeros, for one photo and a beam of one.
     words: Sequence[str]
     description: str
@@ -60,18 +63,20 @@ def write_bundle(model: Exportable, folder: Path, samples: Sequence[Photo]) -> B
     photos = [load_pixels(sample, model.sizes) for sample in samples]
     pixels = [np.stack(same_size) for same_size in zip(*photos, strict=True)]
     with torch.no_grad():
-        memory = model.encoder(*map(torch.from_numpy, pixels))
-    tensors = _describe(model, memory)
+        outputs = model.encoder(*map(torch.from_numpy, pixels))
+    tensors = _describe(model, outputs)
+    memory, carried = outputs[: len(tensors.memory)], outputs[: len(tensors.carried)]
+    findings = {spec.name: found.numpy() for spec, found in zip(tensors.findings, outputs[len(carried) :], strict=True)}
 
     folder.mkdir()
     (folder / "vocabulary.txt").write_bytes("".join(f"{word}\n" for word in model.words).encode())
     for spec, array in zip(tensors.pixels, pixels, strict=True):
         array.tofile(folder / f"probe-{spec.name}.u8")
     torch.cat([tensor.flatten(1) for tensor in memory], 1).numpy().astype("<f4").tofile(folder / "probe-fp32.f32")
-    ir.save(trace(model.encoder, tensors.pixels, tensors.memory), folder / "encoder.onnx")
+    ir.save(trace(model.encoder, tensors.pixels, tensors.encoder_outputs), folder / "encoder.onnx")
     ir.save(trace(model.step, tensors.step_inputs, tensors.step_outputs), folder / "step.onnx")
 
-    scores = _search(model, memory, _PROBE_STEPS)[2][:, 0].tolist()
+    scores = probe_score(_search(model, carried, _PROBE_STEPS, (SLOT,))[2][:, 0].numpy(), findings).tolist()
     expected = Expected("probe-fp32.f32", tuple(scores), _FEATURE_TOLERANCE, _SCORE_TOLERANCE)
     variant = Variant(
         name=FP32, precision="fp32", target="any", encoder="encoder.onnx", step="step.onnx", expected=expected
@@ -88,32 +93,40 @@ def write_bundle(model: Exportable, folder: Path, samples: Sequence[Photo]) -> B
         files={path.name: FileEntry(path.stat().st_size, sha256_of(path)) for path in sorted(folder.iterdir())},
     )
     edit = BundleEdit(Bundle(folder, manifest))
-    check = _compare(model, Runner(edit.bundle, variant, OnnxRuntime(edit.bundle, variant)), photos, memory)
+    check = _compare(model, Runner(edit.bundle, variant, OnnxRuntime(edit.bundle, variant)), photos, carried)
     edit.put_variant(msgspec.structs.replace(variant, checks=(check,)))
     write_json(folder / MANIFEST, edit.bundle.manifest)
     return edit.bundle
 
 
-def _describe(model: Exportable, memory: Sequence[Tensor]) -> Tensors:
+def _describe(model: Exportable, outputs: Sequence[Tensor]) -> Tensors:
     def spec(name: str, tensor: Tensor, *dynamic: Any) -> TensorSpec:
         dtype: Any = str(tensor.dtype).removeprefix("torch.")
         return TensorSpec(name, dtype, (*dynamic, *tensor.shape[len(dynamic) :]))
 
+    remaining = iter(outputs)
+
+    def group(names: Sequence[str]) -> tuple[TensorSpec, ...]:
+        return tuple(spec(name, next(remaining), "batch") for name in names)
+
     return Tensors(
         pixels=tuple(TensorSpec(f"pixels_{size}", "uint8", ("batch", size, size, 3)) for size in model.sizes),
-        memory=tuple(spec(name, tensor, "batch") for name, tensor in zip(model.memory_names, memory, strict=True)),
+        memory=group(model.memory_names),
+        naming=group(model.naming_names),
+        findings=group(FINDINGS if model.naming_names else ()),
         state=tuple(spec(name, tensor, "batch", "beam") for name, tensor in zip(STATE, model.state, strict=True)),
         controls=(TensorSpec(CONTROLS[0], "float32", (len(model.words),)), TensorSpec(CONTROLS[1], "int32", (3,))),
     )
 
 
 @torch.no_grad()
-def _search(model: Exportable, memory: Sequence[Tensor], steps: int) -> Sequence[Tensor]:
+def _search(model: Exportable, memory: Sequence[Tensor], steps: int, banned: Sequence[str] = ()) -> Sequence[Tensor]:
     """PyTorch's state after `steps` steps at the probe's beam."""
     state = [tensor.new_zeros(len(memory[0]), _PROBE_BEAM, *tensor.shape[2:]) for tensor in model.state]
     limits = torch.from_numpy(SearchOptions(_PROBE_BEAM, _PROBE_BEAM).limits(state[1].shape[-1]))
+    mask = torch.tensor([float(word in banned) for word in model.words])
     for _ in range(steps):
-        *state, _ = model.step(*state, torch.zeros(len(model.words)), limits, *memory)
+        *state, _ = model.step(*state, mask, limits, *memory)
     return state
 
 
@@ -125,10 +138,10 @@ def _compare(model: Exportable, runner: Runner, photos: Sequence[Sequence[Pixels
         raise CaptkError(f"the exported graphs disagree with PyTorch, so no bundle was written: {error}") from error
     runner.encode(photos)
     beams = runner.search(SearchOptions(_PROBE_BEAM, _PROBE_BEAM))
-    _, tokens, scores, _ = _search(model, memory, runner.bundle.manifest.max_length)
+    _, tokens, scores, _ = _search(model, memory, runner.bundle.manifest.max_length + 1)
     if not np.allclose(beams.scores[:, 0], scores[:, 0], rtol=0, atol=_SCORE_TOLERANCE):
         raise CaptkError("the exported step graph finds other captions than PyTorch, so no bundle was written")
-    features = torch.cat([tensor.flatten(1) for tensor in memory], 1)
+    features = torch.cat([tensor.flatten(1) for tensor in memory[: len(model.memory_names)]], 1)
     return Check(
         backend=runner.backend.name,
         passed=True,

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from captk_calibration.graph import graph_bytes, load_graph, values_of
-from captk_calibration.int8 import to_int8
+from captk_calibration.int8 import pack_weights, to_int8
 from captk_calibration.layers import find_layers
 from captk_calibration.ranges import Observer
 from captk_calibration.record import LayerRange
@@ -65,7 +65,19 @@ def test_the_sensitive_layer_is_the_one_kept(graph):
     path, ranges, feed = graph
     spoilt = next(iter(ranges))
     ranges[spoilt] = one_range_for_all(ranges[spoilt])
-    assert sensitive_layers(measure_errors(load_graph(path), ranges, feed), dict.fromkeys(ranges, 1.0)) == [spoilt]
+    model = load_graph(path)
+    errors = measure_errors(model, ranges, feed, [output.name for output in model.graph.outputs])
+    assert sensitive_layers(errors, dict.fromkeys(ranges, 1.0)) == [spoilt]
+
+
+def test_packed_weights_are_a_quarter_of_the_size_and_give_nearly_the_same(graph):
+    path, ranges, feed = graph
+    model = load_graph(path)
+    pack_weights(model, ranges)
+    feed = {"x": feed["x"][:, ::-1].clip(-3, 3).copy()}  # Without outliers, which packing does not smooth.
+    exact, packed = (cpu_session(each).run(None, feed)[0] for each in (path, graph_bytes(model)))
+    assert 0 < np.linalg.norm(packed - exact) < 0.02 * np.linalg.norm(exact)
+    assert len(graph_bytes(model)) < 0.4 * path.stat().st_size
 
 
 def test_a_convolution_keeps_its_zero_padding(tmp_path):

@@ -20,11 +20,12 @@ def gpu_folder(fp16_bundle, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def card(request, speeds):
+def card(request, speeds, monkeypatch):
     from tests.engines.simulation.card import simulated_card
 
     with simulated_card(getattr(request, "param", "tensorrt")) as simulated:
         yield simulated
+        monkeypatch.undo()  # First, or a test's patch of a stand-in would put that stand-in back for good.
 
 
 @pytest.fixture

@@ -45,6 +45,12 @@ def test_attention_is_fused_in_the_profile_for_batches_and_in_that_for_one_photo
 
 
 @needs_rtx
+def test_graphs_with_names_build_for_sm_75(naming_bundle, tmp_path):
+    folder = shutil.copytree(naming_bundle, tmp_path / "bundle")
+    assert all(path.stat().st_size for path in build_engine(folder, "fp16", "rtx2060"))
+
+
+@needs_rtx
 def test_int8_builds_for_sm_75(every_variant, tmp_path):
     folder = shutil.copytree(every_variant, tmp_path / "bundle")
     assert all(path.stat().st_size for path in build_engine(folder, "int8", "rtx2060"))

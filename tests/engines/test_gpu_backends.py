@@ -16,16 +16,18 @@ from captk.pytorch_backends.routes import ROUTES
 from captk.selftest import checks
 from captk.server.batching import Batcher
 from captk.store.locate import SAMPLES
-from captk_calibration.variants import add_variants
+from captk_calibration.variants import add_variants, ensure_gpu_variant
 from captk_engines.backends import onnxruntime_cuda, tensorrt
 from captk_engines.backends.base import Unavailable
 from captk_engines.building import engines
 from captk_engines.bundle import Bundle, editing
 from captk_engines.errors import CaptkError, UsageError
+from captk_engines.images import load_pixels
 from captk_engines.probe import probe_photos
 from captk_engines.routes import GPU_ROUTES
 from captk_engines.search_options import SearchOptions
 from captk_engines.selection import select
+from tests import shapes
 
 BOTH_FLAVOURS = pytest.mark.parametrize("card", ["tensorrt", "tensorrt-rtx"], indirect=True)
 TWELVE_WORDS = SearchOptions(min_length=12, max_length=12)
@@ -39,6 +41,16 @@ def load(folder, backend="tensorrt", **limits):
 
 def two_photos(runner):
     return probe_photos(runner.bundle)[:2]
+
+
+@pytest.mark.parametrize("backend", ["tensorrt", "onnxruntime-cuda", "torch", "eager"])
+def test_names_and_confidences_are_the_cpus(card, naming_bundle, backend, tmp_path, monkeypatch):
+    monkeypatch.setattr("captk.store.recipe.NAMING_ENCODER", "test_vit")
+    folder = ensure_gpu_variant(shutil.copytree(naming_bundle, tmp_path / "bundle"), "fp16")[0].folder
+    cpu = select(Bundle.open(folder), "onnxruntime", "fp32")[0]
+    photos = [load_pixels(shapes.draw(colour, "white"), [64]) for colour in shapes.COLOURS]
+    expected = [(one.text, pytest.approx(one.confidence, abs=0.05)) for one in cpu.caption(photos, SearchOptions())]
+    assert [(one.text, one.confidence) for one in load(folder, backend).caption(photos, SearchOptions())] == expected
 
 
 @pytest.mark.parametrize(
@@ -55,7 +67,7 @@ def test_a_batch_costs_one_upload_one_download_and_no_allocation(card, gpu_folde
         runner.caption(two_photos(runner), TWELVE_WORDS)
 
     downloads = [arguments[2] for name, arguments in card.driver.calls if name == "cuMemcpyDtoHAsync"]
-    flags = 11 // runner.backend.steps_between_checks  # Each is 4 bytes a photo.
+    flags = 12 // runner.backend.steps_between_checks  # Each is 4 bytes a photo.
     assert [size == 8 for size in downloads] == 3 * ([True] * flags + [False])
     assert card.driver.count("cuMemcpyHtoDAsync") == 3
     assert not any(map(card.driver.count, ("cuMemAlloc", "cuMemHostAlloc", "cuGraphInstantiate")))
@@ -79,7 +91,7 @@ def test_the_next_photos_go_up_before_the_host_waits_for_the_last(card, gpu_fold
     card.driver.calls.clear()
     runner.caption(two_photos(runner) * 3, TWELVE_WORDS)
     order = [name for name, _ in card.driver.calls if name in ("cuMemcpyHtoDAsync", "cuStreamSynchronize")]
-    up, waits = ["cuMemcpyHtoDAsync"], ["cuStreamSynchronize"] * 3
+    up, waits = ["cuMemcpyHtoDAsync"], ["cuStreamSynchronize"] * 4
     assert order == up + up + waits + up + waits + waits
 
 

@@ -27,6 +27,7 @@ def test_graphs_have_a_dynamic_batch_and_beam_and_no_local_paths(bundle):
         assert b"site-packages" not in (bundle / name).read_bytes()
 
 
+@pytest.mark.slow
 def test_the_papers_families_export_with_their_lean_attention(tmp_path):
     """The export itself holds the graphs to PyTorch, which runs timm's own attention."""
     recipe = captk.load_recipe("paper", encoders=["swin_tiny_patch4_window7_224", "pvt_v2_b0"])
@@ -82,7 +83,7 @@ def test_a_copy_keeps_what_was_added_to_it_and_gains_new_failures(bundle_copy, t
     with editing(bundle_copy) as edit:
         fp32 = edit.bundle.manifest.fp32
         edit.put_variant(replace(fp32, checks=(replace(fp32.checks[0], passed=False),)))
-    assert not copy_bundle(bundle_copy, out, overwrite=False).manifest.fp32.trusted("openvino")
+    assert not copy_bundle(bundle_copy, out, overwrite=False).manifest.fp32.trusted("onnxruntime")
 
     with editing(out) as edit:
         edit.put_calibration(b"{}")
@@ -102,6 +103,7 @@ def test_a_folder_named_as_a_shipped_model_is_not_passed_over(bundle, tmp_path, 
     assert captk.Captioner.load("./fast").runner.bundle.folder == Path("fast")
 
 
+@pytest.mark.slow
 def test_a_first_run_survives_a_kill_and_a_twin(checkpoint, photos, tmp_path):
     command = [sys.executable, "-m", "captk", "caption", photos[0], "--model", checkpoint, "--json"]
     options = {"env": os.environ | {"CAPTK_CACHE": str(tmp_path)}, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -8,7 +8,9 @@ from captk import Captioner
 from captk.info import info
 from captk.pytorch_backends.routes import ROUTES
 from captk_engines.bundle import editing
-from captk_engines.manifest import Engine
+from captk_engines.manifest import Check, Engine
+
+CPU_BACKENDS = ("openvino", "onnxruntime")
 
 
 def test_it_names_the_route_that_captioning_takes_and_imports_no_torch(bundle):
@@ -45,9 +47,10 @@ def test_it_shows_verdicts_and_engines(bundle_copy, cli):
 
 
 def test_it_says_when_no_route_is_trusted(bundle_copy):
+    failed = tuple(Check(backend=name, passed=False, photos=9, similarity=0, equal=0) for name in CPU_BACKENDS)
     with editing(bundle_copy) as edit:
         for variant in edit.bundle.manifest.variants:
-            edit.put_variant(replace(variant, checks=()))
+            edit.put_variant(replace(variant, checks=failed if variant.name == "fp32" else ()))
     found = info(bundle_copy)
     assert found.auto is None
     assert "never compared" in found.as_table() and "auto finds no route" in found.as_table()

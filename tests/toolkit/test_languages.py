@@ -53,9 +53,9 @@ def test_a_vocabulary_without_the_list_doubles_nothing():
 
 
 def test_a_ban_finds_its_word_however_it_is_typed():
-    ids = {word: index for index, word in enumerate(learn("İki Irmak café it's 猫咪").words)}
+    ids = {word: [index] for index, word in enumerate(learn("İki Irmak café it's 猫咪").words)}
     typed = {"CAFE\u0301": "café", "İki": "iki", "Irmak": "ırmak", " It’s": "it's", "猫": "+猫"}
-    assert {word: ids_of(word, ids) for word in typed} == {word: {ids[entry]} for word, entry in typed.items()}
+    assert {word: ids_of(word, ids) for word in typed} == {word: {*ids[entry]} for word, entry in typed.items()}
     assert ids_of("dog", ids) == ids_of("<end>", ids) == set()
     with pytest.raises(UsageError, match="single characters"):
         ids_of("猫咪", ids)

@@ -49,10 +49,12 @@ static int caption_file(captk_captioner *captioner, const char *path) {
     if (photo) {
         captk_image image = {VIPS_IMAGE_ADDR(photo, 0, 0), photo->Xsize, photo->Ysize, VIPS_IMAGE_SIZEOF_LINE(photo)};
         captk_result result;
-        if (captk_caption(captioner, &image, 1, NULL, &result) == CAPTK_OK)
+        if (captk_caption(captioner, &image, 1, NULL, &result) == CAPTK_OK) {
             puts(result.text);
-        else
+            if (result.confidence < 0.5f) fprintf(stderr, "unsure of %s (confidence %.2f)\n", path, result.confidence);
+        } else {
             fault = captk_last_error();
+        }
     }
     if (fault) fprintf(stderr, "cannot caption %s: %.*s\n", path, (int)strcspn(fault, "\n"), fault);
     vips_error_clear();

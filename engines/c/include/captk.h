@@ -66,7 +66,7 @@ typedef struct captk_search_options {
     int32_t beam;              /* 1 is greedy. */
     int32_t min_length;        /* In words. */
     int32_t max_length;        /* 0: the most that the model says. */
-    const char *const *banned; /* NULL, or words not to say, ended by NULL. The case of A to Z does not matter. */
+    const char *const *banned; /* NULL, or words not to say, ended by NULL. NFC, and lower case past A to Z. */
 } captk_search_options;
 #define CAPTK_SEARCH_DEFAULTS \
     { sizeof(captk_search_options), 3, 1, 0, NULL }
@@ -82,6 +82,7 @@ typedef struct captk_image {
 typedef struct captk_result {
     const char *text; /* UTF-8. Lasts until the captioner's next captk_caption or captk_close. */
     float score;      /* The sum of its words' log-probabilities. */
+    float confidence; /* The chance, from 0 to 1, that its main subject is right. NaN from a model without names. */
 } captk_result;
 
 /* What captk_open chose. */

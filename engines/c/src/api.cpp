@@ -36,6 +36,8 @@ struct captk_captioner {
 namespace {
 
 constexpr int MAX_THREADS = 1024;
+// Callers hold arrays of results, so its size is part of the ABI.
+static_assert(sizeof(void *) != 8 || sizeof(captk_result) == 16);
 
 thread_local char last_error[2048];  // Fixed, so that running out of memory can be reported too.
 
@@ -139,7 +141,7 @@ captk_status captk_caption(captk_captioner *captioner, const captk_image *images
         const auto asked = completed(options);
         const captk::Search search(captioner->bundle, backend, asked);
         captioner->captions = captk::caption(captioner->bundle, backend, images, count, search);
-        for (const auto &caption : captioner->captions) *results++ = {caption.text.c_str(), caption.score};
+        for (const auto &[text, score, confidence] : captioner->captions) *results++ = {text.c_str(), score, confidence};
     });
 }
 

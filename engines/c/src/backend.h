@@ -24,7 +24,7 @@ public:
     virtual ~Backend() = default;
 
     virtual void encode(const Pixels &pixels, int batch) = 0;  // Of the first `batch` photos.
-    virtual std::vector<float> memory(size_t index) = 0;       // A copy of one of the encoder's outputs.
+    virtual std::vector<float> encoded(size_t index) = 0;      // A copy of one of the encoder's float outputs.
     virtual void begin(int beam, const std::vector<float> &banned, const Limits &limits) = 0;
     virtual void step() = 0;
     virtual bool done() = 0;  // Whether the last step found every photo done.

@@ -1,6 +1,7 @@
 #include "decode.h"
 
 #include <algorithm>
+#include <limits>
 #include <set>
 
 #include "error.h"
@@ -8,6 +9,9 @@
 
 namespace captk {
 namespace {
+
+constexpr char UNSPACED = '+';       // Starts a character of a script that does not space its words.
+constexpr float IMPOSSIBLE = -1e9f;  // The step graph's score for a beam that broke a rule.
 
 // 1 for each banned word. A word that the model does not know needs no ban.
 std::vector<float> ban_mask(const std::vector<std::string> &words, const char *const *banned) {
@@ -17,7 +21,7 @@ std::vector<float> ban_mask(const std::vector<std::string> &words, const char *c
         std::string word, another;
         if (text >> word >> another) throw Error(CAPTK_BAD_ARGUMENT, "only single words can be banned, not phrases");
         for (char &letter : word) letter = std::tolower(letter, std::locale::classic());
-        unwanted.insert(word);
+        unwanted.insert({word, UNSPACED + word});
     }
     std::vector<float> mask(words.size());
     // Id 0 ends a caption, and cannot be banned.
@@ -36,12 +40,15 @@ Pixels squeeze(const Specs &inputs, const captk_image *images, int batch) {
 
 std::string spell(const std::vector<std::string> &words, const int32_t *tokens, size_t length) {
     std::string text;
+    bool spaced = false;
     for (const int32_t *token = tokens; token != tokens + length; ++token) {
         const auto id = static_cast<size_t>(*token);
         if (id >= words.size()) throw Error(CAPTK_FAILED, "the step graph chose word ", *token, ", which is unknown");
-        if (id) text += (text.empty() ? "" : " ") + words[id];
+        if (!id) continue;
+        const bool after_spaced = spaced;
+        spaced = words[id][0] != UNSPACED;
+        text += (after_spaced && spaced ? " " : "") + words[id].substr(spaced ? 0 : 1);
     }
-    if (text.empty()) throw Error(CAPTK_BAD_ARGUMENT, "every word that could begin a caption is banned; ban fewer");
     return text;
 }
 
@@ -65,9 +72,16 @@ Search::Search(const Bundle &bundle, const Backend &backend, const captk_search_
     limits = {shortest, longest, 1};
 }
 
+std::vector<float> finding(const Tensors &tensors, Backend &backend, const std::string &name) {
+    for (size_t i = 0; i < tensors.findings.size(); ++i) {
+        if (tensors.findings[i].name == name) return backend.encoded(tensors.carried() + i);
+    }
+    return {};
+}
+
 Beams run_search(Backend &backend, const Search &search, int steps) {
     backend.begin(search.beam, search.banned, search.limits);
-    for (int count = 1; count <= std::min(steps, search.limits[1]); ++count) {
+    for (int count = 1; count <= std::min(steps, search.limits[1] + 1); ++count) {  // The end takes a step too.
         backend.step();
         if (count % backend.steps_between_checks == 0 && backend.done()) break;
     }
@@ -82,9 +96,17 @@ std::vector<Caption> caption(const Bundle &bundle, Backend &backend, const captk
     while (captions.size() < count) {
         const int batch = std::min(static_cast<int>(count - captions.size()), backend.max_batch);
         backend.encode(squeeze(manifest.tensors.pixels, images + captions.size(), batch), batch);
-        const Beams beams = run_search(backend, search, manifest.max_length());
-        for (size_t best = 0; best < beams.scores.size(); best += static_cast<size_t>(search.beam)) {
-            captions.push_back({spell(bundle.words, &beams.tokens[best * length], length), beams.scores[best]});
+        const Beams beams = run_search(backend, search, manifest.max_length() + 1);
+        std::vector<float> confidences = finding(manifest.tensors, backend, "confidence");
+        confidences.resize(static_cast<size_t>(batch), std::numeric_limits<float>::quiet_NaN());
+        for (size_t photo = 0; photo < confidences.size(); ++photo) {
+            const size_t best = photo * static_cast<size_t>(search.beam);
+            if (beams.scores[best] < IMPOSSIBLE / 2) {
+                throw Error(CAPTK_BAD_ARGUMENT,
+                            "no caption keeps to these bans and lengths; ban fewer words, or allow other lengths");
+            }
+            captions.push_back(
+                {spell(bundle.words, &beams.tokens[best * length], length), beams.scores[best], confidences[photo]});
         }
     }
     return captions;

@@ -16,8 +16,11 @@ struct Search {
 
 struct Caption {
     std::string text;
-    float score;
+    float score, confidence;
 };
+
+// One of the encoder's findings for the photos last encoded. Empty if the model has none of that name.
+std::vector<float> finding(const Tensors &tensors, Backend &backend, const std::string &name);
 
 // Step until the photos last encoded are done, or `steps` times at most.
 Beams run_search(Backend &backend, const Search &search, int steps);

@@ -9,7 +9,7 @@
 namespace captk {
 namespace {
 
-constexpr int FORMAT = 1;
+constexpr int FORMAT = 2;
 constexpr int64_t MAX_EXTENT = 1 << 24;
 constexpr int64_t MAX_VALUES = 1 << 26;  // In one tensor, for one photo and one beam.
 constexpr size_t MAX_RANK = 8;           // TensorRT's.
@@ -89,6 +89,8 @@ Tensors read_tensors(const Node &node) {
     Tensors t;
     t.pixels = node["pixels"].each(read_spec);
     t.memory = node["memory"].each(read_spec);
+    if (node.has("naming")) t.naming = node["naming"].each(read_spec);
+    if (node.has("findings")) t.findings = node["findings"].each(read_spec);
     t.state = node["state"].each(read_spec);
     t.controls = node["controls"].each(read_spec);
 
@@ -109,18 +111,22 @@ Tensors read_tensors(const Node &node) {
         require(has_form(spec, Dtype::uint8, {BATCH}) && spec.shape == Shape{BATCH, side, side, 3},
                 "the encoder's inputs are not square RGB");
     }
-    for (const auto &spec : t.memory) {
-        require(has_form(spec, Dtype::float32, {BATCH}), spec.name + " is not float32 with one row a photo");
+    for (const Specs *group : {&t.memory, &t.naming, &t.findings}) {
+        for (const auto &spec : *group) {
+            const Dtype dtype = group == &t.naming ? spec.dtype : Dtype::float32;
+            require(has_form(spec, dtype, {BATCH}), spec.name + " is not of its type, with one row a photo");
+            t.encoder_outputs.push_back(spec);
+        }
     }
 
-    for (const Specs *group : {&t.state, &t.controls, &t.memory}) {
+    for (const Specs *group : {&t.state, &t.controls, &t.memory, &t.naming}) {
         t.step_inputs.insert(t.step_inputs.end(), group->begin(), group->end());
     }
     for (const auto &spec : t.state) t.step_outputs.push_back({"next_" + spec.name, spec.dtype, spec.shape});
     t.step_outputs.push_back({"done", Dtype::int32, {BATCH}});
 
     std::set<std::string> names;
-    for (const Specs *group : {&t.pixels, &t.step_inputs, &t.step_outputs}) {
+    for (const Specs *group : {&t.pixels, &t.findings, &t.step_inputs, &t.step_outputs}) {
         for (const auto &spec : *group) require(names.insert(spec.name).second, spec.name + " is named twice");
     }
     return t;

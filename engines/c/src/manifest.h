@@ -30,9 +30,12 @@ enum StateIndex { HIDDEN, TOKENS, SCORES, ENDED };
 enum ControlIndex { BANNED, LIMITS };
 
 struct Tensors {
-    Specs pixels, memory, state, controls;
-    Specs step_inputs;   // State, controls, memory.
+    Specs pixels, memory, naming, findings, state, controls;
+    Specs encoder_outputs;  // Memory, naming, findings.
+    Specs step_inputs;   // State, controls, memory, naming.
     Specs step_outputs;  // The next state, then `done`.
+
+    size_t carried() const { return memory.size() + naming.size(); }  // How many of the encoder's outputs a step reads.
 };
 
 struct FileEntry {

@@ -155,7 +155,7 @@ public:
     OnnxRuntime(const Bundle &bundle, const Variant &variant, int threads)
         : tensors_(bundle.manifest.tensors),
           env_(quiet_environment()),
-          encoder_(env_.get(), bundle.file(variant.encoder), threads, tensors_.pixels, tensors_.memory),
+          encoder_(env_.get(), bundle.file(variant.encoder), threads, tensors_.pixels, tensors_.encoder_outputs),
           step_(env_.get(), bundle.file(variant.step), threads, tensors_.step_inputs, tensors_.step_outputs) {
         runtime = concat("ONNX Runtime ", OrtGetApiBase()->GetVersionString(), " on ", cpu_identity());
     }
@@ -168,7 +168,9 @@ public:
         memory_ = encoder_.run(pointers({&inputs}), batch_, beam_);
     }
 
-    std::vector<float> memory(size_t index) override { return copy<float>(memory_[index], tensors_.memory[index]); }
+    std::vector<float> encoded(size_t index) override {
+        return copy<float>(memory_[index], tensors_.encoder_outputs[index]);
+    }
 
     void begin(int beam, const std::vector<float> &banned, const Limits &limits) override {
         beam_ = beam;
@@ -180,7 +182,9 @@ public:
     }
 
     void step() override {
-        state_ = step_.run(pointers({&state_, &controls_, &memory_}), batch_, beam_);
+        auto inputs = pointers({&state_, &controls_, &memory_});
+        inputs.resize(tensors_.step_inputs.size());  // Without the findings.
+        state_ = step_.run(inputs, batch_, beam_);
         const int32_t *flags = data_of<int32_t>(state_.back());
         done_ = std::count(flags, flags + batch_, 0) == 0;
         state_.pop_back();

@@ -28,7 +28,7 @@ std::vector<T> read_rows(const Bundle &bundle, const std::string &name, size_t r
 double drift_of(const Specs &specs, Backend &backend, int photo, const float *expected) {
     double error = 0, norm = 0;
     for (size_t i = 0; i < specs.size(); ++i) {
-        const std::vector<float> found = backend.memory(i);
+        const std::vector<float> found = backend.encoded(i);
         for (size_t at = specs[i].count(photo), end = specs[i].count(photo + 1); at < end; ++at, ++expected) {
             error += std::pow(static_cast<double>(found[at]) - *expected, 2);
             norm += std::pow(*expected, 2);
@@ -54,16 +54,20 @@ void run_probe(const Bundle &bundle, const Variant &variant, Backend &backend) {
     }
     captk_search_options options = CAPTK_SEARCH_DEFAULTS;
     options.beam = probe.beam;
+    const char *const no_names[] = {"<name>", nullptr};  // Rounding would choose between two that are level.
+    options.banned = no_names;
     Search search(bundle, backend, options);
     search.limits[2] = probe.beam;
 
     for (const int batch : std::set{1, std::min(probe.photos, backend.max_batch)}) {
         backend.encode(pixels, batch);
         const Beams beams = run_search(backend, search, probe.steps);
+        const std::vector<float> name_scores = finding(tensors, backend, "name_score");
         for (int photo = 0; photo < batch; ++photo) {
             const auto row = static_cast<size_t>(photo);
             const double drift = drift_of(tensors.memory, backend, photo, &features[row * row_length]);
-            const double gap = std::abs(beams.scores[row * static_cast<size_t>(probe.beam)] - expected.scores[row]);
+            const double best = beams.scores[row * static_cast<size_t>(probe.beam)];
+            const double gap = std::abs(best + (name_scores.empty() ? 0 : name_scores[row] / 2) - expected.scores[row]);
             if (!(drift <= expected.feature_tolerance && gap <= expected.score_tolerance)) {  // NaN fails too.
                 throw Error(CAPTK_UNAVAILABLE, variant.name, " failed its probe on ", backend.runtime, " at batch ",
                             batch, " (features off by ", drift, " and scores by ", gap, ", where ",

@@ -157,7 +157,7 @@ struct Loaded {
         };
         const Tensors &tensors = bundle.manifest.tensors;
         pixels = place(tensors.pixels);
-        memory = place(tensors.memory);
+        memory = place(tensors.encoder_outputs);
         controls = place(tensors.controls);
         for (auto &state : states) state = place(tensors.step_outputs);
 
@@ -167,7 +167,7 @@ struct Loaded {
         encoder.emplace(*encoder_engine, built.encoder, pixels, memory, scratch);
         for (size_t turn = 0; turn < 2; ++turn) {
             Bindings inputs = controls;
-            inputs.insert(inputs.end(), memory.begin(), memory.end());
+            inputs.insert(inputs.end(), memory.begin(), memory.begin() + static_cast<ptrdiff_t>(tensors.carried()));
             for (size_t i = 0; i < tensors.state.size(); ++i) {
                 inputs.push_back({&tensors.state[i], states[turn][i].address});
             }
@@ -212,7 +212,7 @@ public:
         on_->encoder->run(stream(), batch_, 1);
     }
 
-    std::vector<float> memory(size_t index) override { return download<float>(on_->memory[index]); }
+    std::vector<float> encoded(size_t index) override { return download<float>(on_->memory[index]); }
 
     void begin(int beam, const std::vector<float> &banned, const Limits &limits) override {
         const cuda::OnDevice here(device_);

@@ -67,8 +67,17 @@ class Backend(ABC):
         """Start moving to the device what `encode` will be given next, as this same object and unchanged."""
 
     @abstractmethod
+    def encoded(self, which: slice) -> list[np.ndarray]:
+        """Copies of some of the encoder's outputs."""
+
     def memory(self) -> list[NDArray[np.float32]]:
-        """A copy of the encoder's outputs, for probes and comparisons."""
+        """A copy of the decoder's memory, for probes and comparisons."""
+        return self.encoded(slice(len(self.tensors.memory)))
+
+    def findings(self) -> dict[str, np.ndarray]:
+        """What the encoder tells the caller of each photo, such as `confidence`."""
+        names = [spec.name for spec in self.tensors.findings]
+        return dict(zip(names, self.encoded(slice(-len(names), None)), strict=True)) if names else {}
 
     @abstractmethod
     def begin(self, beam: int, banned: NDArray[np.float32], limits: NDArray[np.int32]) -> None:

@@ -43,6 +43,7 @@ class OnnxRuntime(Backend):
         never_free_in_a_child(self)
         self._encoder = self._session(bundle.file(variant.encoder))
         self._step = self._session(bundle.file(variant.step))
+        self._inputs = [spec.name for spec in self.tensors.step_inputs]
         self._outputs = [spec.name for spec in self.tensors.step_outputs]
         self._feed: dict[str, NDArray[Any]] = {}
 
@@ -54,13 +55,13 @@ class OnnxRuntime(Backend):
         return f"ONNX Runtime {import_runtime().__version__} on {cpu_identity()}"
 
     def encode(self, pixels: Sequence[Pixels]) -> None:
-        names = [spec.name for spec in self.tensors.memory]
+        names = [spec.name for spec in self.tensors.encoder_outputs]
         inputs = {spec.name: array for spec, array in zip(self.tensors.pixels, pixels, strict=True)}
         self._feed.update(zip(names, self._encoder.run(names, inputs), strict=True))
         self._batch = len(pixels[0])
 
-    def memory(self) -> list[NDArray[np.float32]]:
-        return [self._feed[spec.name].copy() for spec in self.tensors.memory]
+    def encoded(self, which: slice) -> list[np.ndarray]:
+        return [self._feed[spec.name].copy() for spec in self.tensors.encoder_outputs[which]]
 
     def begin(self, beam: int, banned: NDArray[np.float32], limits: NDArray[np.int32]) -> None:
         self._feed.update(
@@ -69,7 +70,7 @@ class OnnxRuntime(Backend):
         self._feed.update(banned=banned, limits=limits)
 
     def step(self) -> None:
-        *state, self._done = self._step.run(self._outputs, self._feed)
+        *state, self._done = self._step.run(self._outputs, {name: self._feed[name] for name in self._inputs})
         self._feed.update(zip(STATE, state, strict=True))
 
     def done(self) -> bool:

@@ -77,7 +77,7 @@ class OpenVino(Backend):
     def encode(self, pixels: Sequence[Pixels]) -> None:
         _require_threads()
         count = len(pixels[0])
-        self._memory = memory = [np.empty(spec.sized(count), np.float32) for spec in self.tensors.memory]
+        self._memory = memory = [np.empty(spec.sized(count), spec.dtype) for spec in self.tensors.encoder_outputs]
 
         def keep(request: Any, index: int) -> None:  # The queue holds it out of the collector's sight: no `self`.
             for whole, tensor in zip(memory, request.output_tensors, strict=True):
@@ -94,8 +94,8 @@ class OpenVino(Backend):
             queue.start_async([array[index : index + 1] for array in pixels], index)
         queue.wait_all()
 
-    def memory(self) -> list[NDArray[np.float32]]:
-        return [array.copy() for array in self._memory]
+    def encoded(self, which: slice) -> list[np.ndarray]:
+        return [array.copy() for array in self._memory[which]]
 
     def begin(self, beam: int, banned: NDArray[np.float32], limits: NDArray[np.int32]) -> None:
         shape = (len(self._memory[0]), beam)
@@ -107,7 +107,7 @@ class OpenVino(Backend):
             if len(self._searches) >= 2 * self.max_batch:  # Each holds its own copy of the decoder.
                 del self._searches[next(iter(self._searches))]
         self._search = self._searches[shape] = search
-        search.begin([banned, limits, *self._memory])
+        search.begin([banned, limits, *self._memory[: len(self.tensors.carried)]])
 
     def step(self) -> None:
         self._search.step()
@@ -158,7 +158,7 @@ class _Search:
             return [np.zeros(spec.sized(batch, beam), spec.dtype) for spec in specs]
 
         self.states = [allocate(tensors.state), allocate(tensors.state)]  # The first is the current one.
-        self._given = allocate([*tensors.controls, *tensors.memory])
+        self._given = allocate([*tensors.controls, *tensors.carried])
         (self.done,) = allocate(tensors.step_outputs[-1:])
         self._requests = [step.create_infer_request(), step.create_infer_request()]
         for request, (source, target) in zip(self._requests, [self.states, self.states[::-1]], strict=True):

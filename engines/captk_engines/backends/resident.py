@@ -43,7 +43,7 @@ class ResidentBackend(Backend):
         self._release.atexit = False
         largest = (self.max_batch, self.max_beam)
         self._pixels = Buffer(device, self.tensors.pixels, largest)
-        self._memory = Buffer(device, self.tensors.memory, largest)
+        self._memory = Buffer(device, self.tensors.encoder_outputs, largest)
         self._controls = Buffer(device, self.tensors.controls, largest)
         self._states = [Buffer(device, self.tensors.step_outputs, largest) for _ in range(2)]
         self._uploaded, self._encoded = device.event(), device.event()
@@ -76,15 +76,15 @@ class ResidentBackend(Backend):
         self._shape = (batch, 1)
         if batch not in self._encoders:
             inputs = _named(self.tensors.pixels, self._pixels.tensors(self._shape))
-            outputs = _named(self.tensors.memory, self._memory.tensors(self._shape))
+            outputs = _named(self.tensors.encoder_outputs, self._memory.tensors(self._shape))
             self._encoders[batch] = self.bind("encoder", inputs, outputs)
         call("cuStreamWaitEvent", self.device.compute, self._uploaded, 0)
         self._encoders[batch]()
         call("cuEventRecord", self._encoded, self.device.compute)
 
-    def memory(self) -> list[NDArray[np.float32]]:
+    def encoded(self, which: slice) -> list[np.ndarray]:
         self._enter()
-        return self._memory.download(self._shape, self.device.compute)
+        return self._memory.download(self._shape, self.device.compute, which)
 
     def begin(self, beam: int, banned: NDArray[np.float32], limits: NDArray[np.int32]) -> None:
         self._enter()
@@ -100,7 +100,8 @@ class ResidentBackend(Backend):
         shape, turn = key = self._shape, self._turn
         if key not in self._steps:
             state = self._states[turn].tensors(shape)[: len(STATE)]
-            inputs = [*state, *self._controls.tensors(shape), *self._memory.tensors(shape)]
+            carried = self._memory.tensors(shape)[: len(self.tensors.carried)]
+            inputs = [*state, *self._controls.tensors(shape), *carried]
             outputs = _named(self.tensors.step_outputs, self._states[1 - turn].tensors(shape))
             self._steps[key] = self.bind("step", _named(self.tensors.step_inputs, inputs), outputs)
         self._steps[key]()

@@ -13,7 +13,7 @@ def struct(**fields):
 OpenOptions = struct(size=c_size_t, backend=c_char_p, precision=c_char_p, threads=c_int32, device=c_int32)
 SearchOptions = struct(size=c_size_t, beam=c_int32, min_length=c_int32, max_length=c_int32, banned=POINTER(c_char_p))
 Image = struct(pixels=c_void_p, width=c_size_t, height=c_size_t, stride=c_size_t)
-Result = struct(text=c_char_p, score=c_float)
+Result = struct(text=c_char_p, score=c_float, confidence=c_float)
 Info = struct(size=c_size_t, backend=c_char_p, precision=c_char_p, runtime=c_char_p, passed_over=c_char_p)
 
 
@@ -38,6 +38,7 @@ class Captioner:
         options = SearchOptions(ctypes.sizeof(SearchOptions), beam, min_length, max_length, words)
         results = (Result * len(arrays))()
         self._check(self.c.captk_caption(self.handle, images, c_size_t(len(arrays)), ctypes.byref(options), results))
+        self.confidences = [result.confidence for result in results]
         return [(result.text.decode(), result.score) for result in results]
 
     def _check(self, status):

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import captk
+from tests import shapes
 from tests.engines.c.binding import BAD_ARGUMENT, UNAVAILABLE, Captioner, Failure
 from tests.engines.test_images import profile
 
@@ -34,12 +35,22 @@ def test_words_and_scores_are_pythons(c, python, photos, options):
     assert c.caption(arrays[-1:], **options) == expected[-1:]
 
 
+@pytest.mark.parametrize("options", [{}, {"banned": ("sea",)}, {"max_length": 2}])
+def test_names_and_confidences_are_pythons(library, naming_bundle, options):
+    arrays = [np.asarray(shapes.draw(colour, "white")) for colour in shapes.COLOURS]
+    with captk.Captioner.load(naming_bundle, "onnxruntime", "fp32") as python, Captioner(library, naming_bundle) as c:
+        expected = list(python.caption_many(arrays, **options))
+        assert [text for text, _ in c.caption(arrays, **options)] == [one.text for one in expected]
+        assert c.confidences == pytest.approx([one.confidence for one in expected], abs=1e-4)
+
+
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 def test_a_bundle_of_format_1_still_captions(library, stored, precision):
     rows = [row for row in map(json.loads, (stored / "captions.jsonl").read_text().splitlines()) if "caption" in row]
     with Captioner(library, stored / "bundle", precision=precision) as captioner:
         said = captioner.caption([np.asarray(Image.open(stored / row["path"])) for row in rows])
     tolerance = 1e-3 if precision == "fp32" else 0.2
+    assert np.isnan(captioner.confidences).all()
     assert said == [(row["caption"], pytest.approx(row["score"], abs=tolerance)) for row in rows]
 
 

@@ -63,6 +63,7 @@ def test_an_address_where_nothing_listens_is_refused(bundle, photos):
             list(caption_files(photos[0], bundle, ray=f"127.0.0.1:{reserved.getsockname()[1]}"))
 
 
+@pytest.mark.slow
 def test_a_killed_worker_loses_no_photo(bundle, photos, tmp_path):
     pytest.importorskip("ray.data", reason="the ray extra is not installed")
     import psutil  # Ray brings it.

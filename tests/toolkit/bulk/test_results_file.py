@@ -109,6 +109,7 @@ def test_eval_reads_the_results(run, out):
     Path("album/a.png").rename("=a.png")
     Path("album/bad.png").touch()
     captions = {row.path: str(row.caption) for row in run(["=a.png", "album"], out=out, n_best=2)}
+    captions["album/bad.png"] = "a photo that cannot be read"
     Path("data.json").write_text(json.dumps([{"image": path, "caption": text} for path, text in captions.items()]))
     evaluation = captk.evaluate(Path("data.json"), results=Path(out))
     assert (evaluation.scores.photos, len(evaluation.skipped)) == (3, 1)

@@ -33,6 +33,7 @@ def calibrated(checkpoint, dataset, tmp_path_factory):
     return folder, captk.export(folder, folder.with_name("bundle")).folder
 
 
+@pytest.mark.slow
 def test_an_export_gets_int8_and_its_verdict_from_the_checkpoint(calibrated, photos):
     checkpoint, bundle = calibrated
     kept, exported = read_calibration(checkpoint / "calibration.json"), Bundle.open(bundle)
@@ -47,18 +48,15 @@ def test_an_export_gets_int8_and_its_verdict_from_the_checkpoint(calibrated, pho
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="AVX2 is x86's")
-def test_without_avx512_auto_avoids_bf16_and_openvinos_slow_int8(calibrated, photos, cli):
-    capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "CUDA_VISIBLE_DEVICES": ""}
-    for options, route in [
-        ("", "onnxruntime int8"),
-        ("--backend openvino", "openvino fp32"),
-        ("--precision int8", "openvino int8"),
-    ]:
-        result = cli("caption", photos[0], "--model", calibrated[1], "--verbose", *options.split(), env=capped)
-        assert f"running {route}" in result.stderr
-        assert set(photos[0].stem.split("-")[:2]) <= set(result.stdout.split())
+@pytest.mark.slow
+def test_without_avx512_bf16_is_refused_and_int8_is_still_right(calibrated, photos, cli):
+    arguments = ("caption", photos[0], "--model", calibrated[1], "--backend", "openvino", "--precision")
+    capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    assert "no BF16" in cli(*arguments, "bf16", env=capped).stderr
+    assert set(photos[0].stem.split("-")[:2]) <= set(cli(*arguments, "int8", env=capped).stdout.split())
 
 
+@pytest.mark.slow
 def test_a_variant_that_changes_the_captions_fails_the_gate_and_auto_drops_it(calibrated, dataset, cli, tmp_path):
     folder = shutil.copytree(calibrated[1], tmp_path / "bundle")
     with editing(folder) as edit:
@@ -135,6 +133,7 @@ def test_verify_needs_no_right_to_write_to_the_checkpoint(cached, stored, monkey
     assert "calibration.json: Read-only file system" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_calibration_on_dark_frames_does_not_replace_a_good_one(calibrated, tmp_path):
     checkpoint = Checkpoint.open(calibrated[0])
     bundle = captk.export(checkpoint.folder).folder

@@ -49,8 +49,9 @@ def allowed(said, word, vocabulary, banned, shortest, longest):
     triples = list(zip(said, said[1:], said[2:], strict=False))
     return not (
         word == UNKNOWN
+        or len(said) == longest
         or word in banned
-        or said[-1:] == [word]
+        or (said[-1:] == [word] and (word not in vocabulary.doubling or said[-2:-1] == [word]))
         or (word in said and word not in vocabulary.repeatable)
         or (*said[-2:], word) in triples
         or (word in vocabulary.dangling and (final or (echo and not dangles)))
@@ -69,7 +70,7 @@ def reference(decoder, memory, vocabulary, beam, banned, shortest, longest):
             for word, log_prob in enumerate(next_log_probs(decoder, memory, said)):
                 if allowed(said, word, vocabulary, banned, shortest, longest):
                     longer = said if word == END else [*said, word]
-                    grown.append((score + log_prob, longer, word == END or len(longer) == longest))
+                    grown.append((score + log_prob, longer, word == END))
         beams = sorted(grown, key=lambda candidate: -candidate[0])[:beam]
     return beams
 
@@ -78,7 +79,7 @@ def run(step, memory, beam, banned, limits):
     state = step.start(len(memory[0]), beam)
     mask = torch.zeros_like(step.stay).index_fill(0, torch.tensor(sorted(banned), dtype=torch.long), 1)
     rest = (mask, torch.tensor(limits, dtype=torch.int32), *memory)
-    for _ in range(limits[1]):
+    for _ in range(limits[1] + 1):
         *state, done = step(*state, *rest)
         if done.all():
             return state, rest
@@ -98,13 +99,16 @@ some_words = st.frozensets(st.integers(2, 9), max_size=8)
     lengths=st.lists(st.integers(1, HISTORY), min_size=2, max_size=2).map(sorted),
     dangling=st.frozensets(st.integers(2, 9), max_size=3),
     once_only=some_words,
+    doubling=some_words,
     banned=st.frozensets(st.integers(2, 9), max_size=4),
 )
 def test_search_equals_the_plain_reference(
-    kind, seed, beam, wanted, photos, end_bias, lengths, dangling, once_only, banned
+    kind, seed, beam, wanted, photos, end_bias, lengths, dangling, once_only, doubling, banned
 ):
     repeatable = tuple(set(range(2, 10)) - once_only)
-    vocabulary = Vocabulary(("<end>", "<unk>", *"abcdefgh"), tuple(dangling), repeatable, HISTORY)
+    vocabulary = Vocabulary(
+        ("<end>", "<unk>", *"abcdefgh"), tuple(dangling), repeatable, HISTORY, tuple(doubling - once_only)
+    )
     decoder, memory = make(kind, seed, 10, photos, end_bias)
     step, wanted = SearchStep(decoder, vocabulary), min(wanted, beam)
     state, rest = run(step, memory, beam, banned, [*lengths, wanted])

@@ -21,6 +21,7 @@ from captk_engines.backends.base import Unavailable
 from captk_engines.cuda.driver import present_gpu
 from captk_engines.decode import Runner
 from captk_engines.errors import CaptkError, UsageError
+from captk_engines.manifest import SLOT
 from captk_engines.progress import log, progress
 from captk_engines.routes import AUTO, Route, is_trusted, matching, most_basic
 from captk_engines.search_options import SearchOptions
@@ -56,7 +57,7 @@ def bench(
     if not batches or not beams or min(runs, *batches) < 1:
         raise UsageError("--runs, --batch and --beam must each be 1 or more")
     words = USUAL_WORDS if recipe is not None and words is None else words
-    searches = [SearchOptions(beam, min_length=words or 1, max_length=words) for beam in sorted(set(beams))]
+    searches = [_search(beam, words) for beam in sorted(set(beams))]
     requests = _requests(backends, precisions)
     photos = SAMPLES if images is None else [each.photo for each in choose_photos(images, limit=_MOST_PHOTOS)]
     subject = Subject.find(model, recipe, photos)
@@ -109,6 +110,11 @@ def bench(
         versions=installed_versions(),
         notes=tuple(notes),
     )
+
+
+def _search(beam: int, words: int | None) -> SearchOptions:
+    """With a set number of words, each takes a step: a name would bring several at once."""
+    return SearchOptions(beam, min_length=words, max_length=words, banned=(SLOT,)) if words else SearchOptions(beam)
 
 
 def _requests(backends: Sequence[str], precisions: Sequence[str]) -> dict[str, list[Route]]:
@@ -219,7 +225,7 @@ def _with_startup(
     found = {}
     for route in progress(routes, "timing start-up", unit="route"):
         if beam := beams.get((route.backend, route.variant)):
-            options = SearchOptions(beam, min_length=words or 1, max_length=words)
+            options = _search(beam, words)
             startup_ms, peak = measure_startup(subject, route, photo, options)
             found[route.backend, route.variant] = {"startup_ms": startup_ms, "peak_memory_mb": peak}
     return [replace(row, **found[row.backend, row.variant]) for row in rows]

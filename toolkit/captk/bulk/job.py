@@ -171,7 +171,7 @@ class _Job:
 
 def _check_search(search: SearchOptions, model: Model) -> None:
     """Refuse now what would otherwise be refused only after a first run's export."""
-    search.ban_mask({})
+    search.ban_mask({}, 0)
     if search.min_length != 1 or search.max_length is not None:
         folder = find_folder(model)
         holder = Bundle.open(folder).manifest if is_bundle(folder) else Checkpoint.open(folder).record.vocabulary

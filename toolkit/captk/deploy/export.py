@@ -90,6 +90,7 @@ def write_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
 
 def write_model(model: "CaptionModel", folder: Path, checkpoint: Checkpoint | None = None) -> Bundle:
     """Write a model's FP32 bundle into the new folder `folder`. Without a checkpoint, its weights count as random."""
+    from captk.models.naming.slot import NAMING
     from captk_export.writer import Exportable, write_bundle
 
     recipe = model.recipe
@@ -99,8 +100,9 @@ def write_model(model: "CaptionModel", folder: Path, checkpoint: Checkpoint | No
         step=model.step,
         sizes=model.encoder.sizes,
         memory_names=model.step.decoder.memory_names,
+        naming_names=NAMING if recipe.names else (),
         state=model.step.start(1, 1),
-        words=model.vocabulary.words,
+        words=model.words,
         description=parts if checkpoint else f"{parts} (random weights)",
         checkpoint=checkpoint_name(checkpoint) if checkpoint else None,
         weights_sha256=checkpoint.record.weights_sha256 if checkpoint else None,

@@ -15,9 +15,9 @@ from captk.deploy.export import find_bundle, move_cached_bundle
 from captk.metrics import Scores, paired_interval, score_captions
 from captk.photos.choosing import Photos, choose_photos
 from captk.pytorch_backends.routes import ROUTES
-from captk.reporting.tables import aligned
+from captk.reporting.tables import aligned, figure
 from captk.store.checkpoint import Checkpoint
-from captk.store.locate import CALIBRATION, SHIPPED, Model, find_folder, is_bundle
+from captk.store.locate import CALIBRATION, SAMPLES, SHIPPED, Model, find_folder, is_bundle
 from captk_calibration.compare import Outputs, collect, judge
 from captk_calibration.record import read_calibration
 from captk_calibration.simulation import SIMULATED_ROUTES
@@ -67,14 +67,17 @@ class Verification:
 
     def as_table(self) -> str:
         cider = "" if self.cider is None else f", whose CIDEr is {100 * self.cider:.1f}"
-        rows = [["back end", "variant", "similarity", "equal", "CIDEr change (95%)", "verdict"]]
+        named = any(row.check.same_name is not None for row in self.comparisons)
+        naming = ["same name", "confidence gap"] if named else []
+        rows = [["back end", "variant", "similarity", "equal", *naming, "CIDEr change (95%)", "verdict"]]
         details = []
         for row in self.comparisons:
             check, change = row.check, "-"
             if check.cider_change is not None and row.cider_interval:
                 low, high = (100 * end for end in row.cider_interval)
                 change = f"{100 * check.cider_change:+.1f} ({low:+.1f} to {high:+.1f})"
-            figures = f"{check.similarity:.5f}", f"{check.equal:.1%}", change
+            naming = [f"{check.same_name or 0:.1%}", figure(check.confidence_gap, 3)] if named else []
+            figures = f"{check.similarity:.5f}", f"{check.equal:.1%}", *naming, change
             rows.append([check.backend, row.variant, *figures, "pass" if check.passed else "FAIL"])
             if row.failure:
                 details += ["", row.failure]
@@ -110,7 +113,7 @@ def verify(
         routes = matching(everything, backend, precision)
     examples = choose_photos(photos, images, limit)
     bundle = find_bundle(model)
-    verification = verify_routes(bundle, examples, routes, beam)
+    verification = verify_routes(bundle, examples, routes, beam, SAMPLES)
     if not verification.comparisons and verification.not_run:
         raise CaptkError(f"nothing could be compared: {[*verification.not_run.values()][-1]}")
     update_checkpoint(model, bundle.folder, new_ranges=False)
@@ -144,7 +147,8 @@ def verify_routes(
             continue
         with closing(runner.backend):
             row = _compare(runner, examples, beam, reference, scores)
-            if on_samples and not (check := judge(runner, on_samples, _run(runner, samples, beam))).passed:
+            ranged = route.precision in ("int8", "fp16")  # The others use no ranges.
+            if on_samples and ranged and not (check := judge(runner, on_samples, _run(runner, samples, beam))).passed:
                 failure = (
                     f"{route} fails on ordinary photos: on captk's samples its similarity is {check.similarity:.3f}; "
                     "calibrate on more varied photos"

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
@@ -12,23 +13,30 @@ from captk.models.decoders.base import Decoder, DecoderShape, Memory
 from captk.models.embeddings import ALIASES, GLOVE, LEARNED
 from captk.models.encoders import load_encoder
 from captk.models.encoders.base import Encoder
+from captk.models.naming.namer import Namer
 from captk.models.search import SearchStep
 from captk.store.checkpoint import WEIGHTS, Checkpoint
+from captk.store.names import SHIPPED_LIST, SHIPPED_VECTORS, format_names, parse_names
 from captk.store.recipe import Recipe
 from captk.store.vocabulary import CONTROL_TOKENS, Vocabulary
 from captk_engines.errors import CaptkError
 from captk_engines.storage import sha256_of
 
 RANDOM_VOCABULARY = 10_000  # About what all of COCO gives.
+_NAMER, _VECTORS = "namer.", "name_vectors."  # How their keys begin in the weights file.
 
 
 class EncoderGraph(nn.Module):
-    """Everything that is done once a photo: from uint8 pixels, one tensor for each of `sizes`, to the memory."""
+    """Everything that is done once a photo: from uint8 pixels, one tensor for each of `sizes`, to the memory.
 
-    def __init__(self, encoders: Sequence[Encoder], decoder: Decoder, recipe: Recipe) -> None:
+    With a namer, what that returns follows the memory.
+    """
+
+    def __init__(self, encoders: Sequence[Encoder], decoder: Decoder, recipe: Recipe, namer: Namer | None) -> None:
         super().__init__()
         self.encoders = nn.ModuleList(encoders)
         self.decoder = decoder
+        self.namer = namer
         self.grey = recipe.grey
         self.sizes = sorted({encoder.size for encoder in encoders})
         poolings = [encoder.grid_pooling(recipe.grid_side) for encoder in encoders] if recipe.grid_side else []
@@ -40,7 +48,8 @@ class EncoderGraph(nn.Module):
         pooled = torch.cat([pooled for pooled, _ in outputs], -1)
         grids = [pooling @ tokens for pooling, (_, tokens) in zip(self.poolings, outputs, strict=False)]
         grid = torch.cat(grids, -1) if grids else pooled[:, None, :0]
-        return self.decoder.remember(*self.decoder.standardise(pooled, grid))
+        standardised, grid = self.decoder.standardise(pooled, grid)
+        return *self.decoder.remember(standardised, grid), *(self.namer(pooled, standardised) if self.namer else ())
 
 
 @dataclass(frozen=True)
@@ -52,11 +61,23 @@ class CaptionModel:
 
     @classmethod
     def assemble(
-        cls, recipe: Recipe, vocabulary: Vocabulary, encoders: Sequence[Encoder], decoder: Decoder
+        cls,
+        recipe: Recipe,
+        vocabulary: Vocabulary,
+        encoders: Sequence[Encoder],
+        decoder: Decoder,
+        namer: Namer | None = None,
     ) -> "CaptionModel":
         decoder.requires_grad_(False)
-        graph = EncoderGraph(encoders, decoder, recipe)
-        return cls(recipe, vocabulary, graph.eval(), SearchStep(decoder, vocabulary).eval())
+        if namer:
+            decoder = namer.requires_grad_(False).with_slot(decoder)
+        step = SearchStep(decoder, namer.vocabulary, namer.leads) if namer else SearchStep(decoder, vocabulary)
+        return cls(recipe, vocabulary, EncoderGraph(encoders, decoder, recipe, namer).eval(), step.eval())
+
+    @property
+    def words(self) -> Sequence[str]:
+        """All that a caption may hold, by id."""
+        return self.encoder.namer.words if self.encoder.namer else self.vocabulary.words
 
     @classmethod
     def load(cls, checkpoint: Checkpoint) -> "CaptionModel":
@@ -71,11 +92,19 @@ class CaptionModel:
                     "restore them, or train again"
                 )
         decoder = build_decoder(record.recipe, encoders, record.vocabulary, record.vector_width)
-        state = load_file(weights)
+        state, namer = load_file(weights), None
+        if record.recipe.names:
+            with safe_open(weights, "pt") as file:
+                names = parse_names(file.metadata()["names"])
+            start = _naming_start(record.recipe, encoders)
+            namer = Namer(
+                names, _take(state, _VECTORS), decoder, record.vocabulary, start, record.recipe.name_eagerness
+            )
+            namer.load_state_dict(_take(state, _NAMER))
         if decoder.shape.tied:
             state["output.weight"] = state["vectors.weight"]
         decoder.load_state_dict(state)
-        return cls.assemble(record.recipe, record.vocabulary, encoders, decoder)
+        return cls.assemble(record.recipe, record.vocabulary, encoders, decoder, namer)
 
     @classmethod
     def with_random_weights(cls, recipe: Recipe, words: int = RANDOM_VOCABULARY) -> "CaptionModel":
@@ -85,7 +114,7 @@ class CaptionModel:
         own_width = ({LEARNED: recipe.width, GLOVE: 300} | dict.fromkeys(ALIASES, 768)).get(recipe.embedding, 768)
         encoders = [load_encoder(name, pretrained=False) for name in recipe.encoders]
         decoder = build_decoder(recipe, encoders, vocabulary, min(recipe.embedding_width or own_width, own_width))
-        return cls.assemble(recipe, vocabulary, encoders, decoder)
+        return cls.assemble(recipe, vocabulary, encoders, decoder, build_namer(recipe, encoders, vocabulary, decoder))
 
 
 def build_decoder(recipe: Recipe, encoders: Sequence[Encoder], vocabulary: Vocabulary, vector_width: int) -> Decoder:
@@ -102,7 +131,31 @@ def build_decoder(recipe: Recipe, encoders: Sequence[Encoder], vocabulary: Vocab
     return DECODERS[recipe.decoder](shape)
 
 
-def decoder_bytes(decoder: Decoder) -> bytes:
-    """The decoder as safetensors: its weights in FP16, which halves the file, and the feature statistics in FP32."""
+def build_namer(recipe: Recipe, encoders: Sequence[Encoder], vocabulary: Vocabulary, decoder: Decoder) -> Namer | None:
+    """An untrained namer with the shipped list, if the recipe asks for names."""
+    if not recipe.names:
+        return None
+    names = parse_names(SHIPPED_LIST.read_text(encoding="utf-8"))
+    return Namer(
+        names, load_file(SHIPPED_VECTORS), decoder, vocabulary, _naming_start(recipe, encoders), recipe.name_eagerness
+    )
+
+
+def decoder_bytes(decoder: Decoder, namer: Namer | None = None) -> bytes:
+    """The weights file: trained weights in FP16, statistics in FP32, and any names with their vectors."""
     weights = {name: weight.detach().half() for name, weight in decoder.named_parameters()}  # Tied weights once.
-    return save({name: value.cpu() for name, value in (weights | dict(decoder.named_buffers())).items()})
+    weights |= dict(decoder.named_buffers())
+    if namer:
+        halved = {"codes", *dict(namer.named_parameters())}
+        weights |= {_NAMER + key: value.half() if key in halved else value for key, value in namer.state_dict().items()}
+        weights |= {_VECTORS + key: value for key, value in namer.vectors.items()}
+    tensors = {name: value.cpu().contiguous() for name, value in weights.items()}
+    return save(tensors, {"names": format_names(namer.names)} if namer else None)
+
+
+def _naming_start(recipe: Recipe, encoders: Sequence[Encoder]) -> int:
+    return sum(encoder.shape[0] for encoder in encoders[: recipe.naming_encoder])
+
+
+def _take(state: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {key.removeprefix(prefix): state.pop(key) for key in list(state) if key.startswith(prefix)}

@@ -36,15 +36,16 @@ class Eager(Backend):
     def encode(self, pixels: Sequence[Pixels]) -> None:
         self._memory = self._placed.encode(*map(self._tensor, pixels))
 
-    def memory(self) -> list[NDArray[np.float32]]:
-        return [tensor.cpu().numpy().copy() for tensor in self._memory]
+    def encoded(self, which: slice) -> list[np.ndarray]:
+        return [tensor.cpu().numpy().copy() for tensor in self._memory[which]]
 
     def begin(self, beam: int, banned: NDArray[np.float32], limits: NDArray[np.int32]) -> None:
         self._state = list(self.model.step.start(len(self._memory[0]), beam))
         self._controls = self._tensor(banned), self._tensor(limits)
 
     def step(self) -> None:
-        *self._state, self._done = self._placed.step(*self._state, *self._controls, *self._memory)
+        carried = self._memory[: len(self.tensors.carried)]
+        *self._state, self._done = self._placed.step(*self._state, *self._controls, *carried)
 
     def done(self) -> bool:
         return bool(self._done.all())

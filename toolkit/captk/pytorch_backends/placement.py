@@ -47,7 +47,7 @@ class PlacedModel:
 
     def encode(self, *pixels: Tensor) -> list[Tensor]:
         with self._computing():
-            return [tensor.float() for tensor in self.model.encoder(*pixels)]
+            return [tensor.float() if tensor.is_floating_point() else tensor for tensor in self.model.encoder(*pixels)]
 
     def step(self, *inputs: Tensor) -> list[Tensor]:
         with self._computing():

@@ -14,7 +14,7 @@ from captk_engines.backends.base import Beams
 from captk_engines.decode import Runner
 from captk_engines.errors import CaptkError
 from captk_engines.images import Pixels
-from captk_engines.probe import probe_photos, run_probe
+from captk_engines.probe import probe_options, probe_photos, probe_score, run_probe
 from captk_engines.search_options import SearchOptions
 
 _SHORT = SearchOptions(min_length=5, max_length=5)  # Odd, and past the first look at the done flag.
@@ -41,7 +41,7 @@ class Reference:
         for photo in photos:
             runner.encode([photo])
             features.append(runner.features())
-            scores.append(runner.search(SearchOptions(beam=1), steps=1).scores[:, 0])
+            scores.append(_first_scores(runner, 1))
         return cls(photos, np.concatenate(features), np.concatenate(scores))
 
     def take(self, count: int, start: int = 0) -> list[Sequence[Pixels]]:
@@ -67,7 +67,7 @@ def each_photo_keeps_its_own_results_in_a_batch(runner: Runner, reference: Refer
         drift = (own / np.linalg.norm(reference.features[rows], axis=1)).max()
         require(drift <= expected.feature_tolerance, f"at batch {batch}, features are off by {drift:.2%}")
         for beam in (1, 3, min(8, backend.max_beam)):
-            scores = runner.search(SearchOptions(beam), steps=1).scores[:, 0]
+            scores = _first_scores(runner, beam)
             gap = np.abs(scores - reference.first_scores[rows]).max()
             require(gap <= expected.score_tolerance, f"at batch {batch} and beam {beam}, scores are off by {gap:.3f}")
 
@@ -131,6 +131,10 @@ CHECKS: tuple[Callable[[Runner, Reference], None], ...] = (
     a_larger_batch_is_split,
     another_thread_may_take_a_turn,
 )
+
+
+def _first_scores(runner: Runner, beam: int) -> np.ndarray:
+    return probe_score(runner.search(probe_options(beam), steps=1).scores[:, 0], runner.backend.findings())
 
 
 def _search(runner: Runner, photos: Sequence[Sequence[Pixels]], options: SearchOptions) -> Beams:

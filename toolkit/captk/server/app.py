@@ -27,6 +27,9 @@ _PAGE_POLICY = "default-src 'self'; img-src 'self' blob:; base-uri 'none'; form-
 class Captioned(BaseModel):
     caption: str
     score: float = Field(description="The sum of the words' log-probabilities.")
+    confidence: float | None = Field(
+        description="The chance that the main subject is right. Null if the model has none."
+    )
     milliseconds: float = Field(description="From the end of the upload to the caption, with any wait in the queue.")
 
 
@@ -113,6 +116,8 @@ def build_app(batcher: Batcher, settings: ServerSettings, loopback: bool) -> Fas
         except Exception as error:
             log.error(f"a request failed: {first_line(error)}")
             raise HTTPException(500, "the server could not caption this photo; its log says why") from None
-        return Captioned(caption=result.text, score=result.score, milliseconds=round(elapsed * 1000, 1))
+        return Captioned(
+            caption=result.text, score=result.score, confidence=result.confidence, milliseconds=round(elapsed * 1000, 1)
+        )
 
     return app

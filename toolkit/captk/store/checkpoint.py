@@ -10,7 +10,7 @@ from captk.store.vocabulary import Vocabulary
 from captk_engines.errors import CaptkError
 from captk_engines.storage import read_versioned
 
-FORMAT = 1
+FORMAT = 2
 RECORD = "checkpoint.json"
 WEIGHTS = "decoder.safetensors"
 

@@ -17,7 +17,7 @@ SHIPPED = Path(__file__).parents[1] / "shipped"
 SHIPPED_NAMES = ("default", "fast")
 SAMPLES = tuple(sorted((Path(__file__).parents[1] / "samples").glob("*.jpg")))
 CALIBRATION = "calibration.json"
-EXPORT_REVISION = 1  # Raise it when export changes, so that cached bundles are made again.
+EXPORT_REVISION = 2  # Raise it when export changes, so that cached bundles are made again.
 
 
 def find_folder(model: Model) -> Path:
@@ -79,4 +79,5 @@ def _ranges_in(calibration: Path) -> bytes:
         fields = msgspec.json.decode(content, type=dict[str, msgspec.Raw])  # Not parsed further: every start does this.
     except msgspec.DecodeError:
         return content  # The export will say what is wrong with it.
-    return b"".join(value for name, value in fields.items() if name != "checks")
+    # An empty list is left out, as it is from files that are older than its field.
+    return b"".join(value for name, value in fields.items() if name != "checks" and bytes(value) != b"[]")

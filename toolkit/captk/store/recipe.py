@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from captk.store.encoder_names import portable, split_fusion
+from captk.store.encoder_names import EncoderName, portable, split_fusion
+from captk.store.names import NAMING_ENCODER
 from captk_engines.errors import CaptkError, UsageError
 
 RECIPES = Path(__file__).parents[1] / "recipes"
@@ -43,6 +44,24 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     self_critical_epochs: Count
     self_critical_rate: Rate
     seed: Annotated[int, Meta(ge=0, lt=2**32)]
+    names: bool = False
+    name_eagerness: Annotated[float, Meta(ge=-10, le=10)] = 0.0
+
+    def __post_init__(self) -> None:
+        if self.names and not self.can_name:
+            raise ValueError(
+                "names need siglip-b among the encoders, the attend decoder and colour; or set names = false"
+            )
+
+    @property
+    def can_name(self) -> bool:
+        return self.naming_encoder is not None and self.decoder == "attend" and not self.grey
+
+    @property
+    def naming_encoder(self) -> int | None:
+        """Which of the encoders shares its space with the names' vectors."""
+        sources = [EncoderName.parse(one).source for fusion in self.encoders for one in split_fusion(fusion)]
+        return sources.index(NAMING_ENCODER) if NAMING_ENCODER in sources else None
 
     @property
     def grid_side(self) -> int:
@@ -56,7 +75,10 @@ def load_recipe(name: str | Path | Recipe = "quick", **changes: Any) -> Recipe:
     """
     settings = msgspec.structs.asdict(name) if isinstance(name, Recipe) else _settings_of(name)
     changes = {key: value for key, value in changes.items() if value is not None}
-    recipe = _convert(settings | changes, UsageError, "wrong setting")
+    # Other encoders or another decoder may be asked of any recipe. Its names are then kept only if they still can be.
+    recipe = _convert(settings | {"names": False} | changes, UsageError, "wrong setting")
+    if "names" not in changes and recipe.can_name:
+        recipe = msgspec.structs.replace(recipe, names=settings["names"])
     encoders = tuple(portable(one) for fusion in recipe.encoders for one in split_fusion(fusion))
     return msgspec.structs.replace(recipe, encoders=encoders)
 
@@ -67,8 +89,7 @@ def _settings_of(name: str | Path) -> dict[str, Any]:
     if not path.is_file():
         raise UsageError(f"no recipe {name}; use {', '.join(shipped)}, or a TOML file")
     settings = _read(shipped["quick"]) | _read(path)
-    _convert(settings, CaptkError, f"recipe {name}")
-    return settings
+    return msgspec.structs.asdict(_convert(settings, CaptkError, f"recipe {name}"))
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from captk.training.run import train
 from captk_engines.errors import CaptkError, first_line
 from captk_engines.progress import log
 from captk_engines.storage import write_json
+from captk_engines.words import join_words
 
 _NAME_LENGTH = 60
 
@@ -56,13 +57,13 @@ def _score(checkpoint: Checkpoint, division: Division) -> Outcome:
     with closing(FusedFeatures(model.recipe, list(model.encoder.encoders), division.test)) as features:  # type: ignore[arg-type]
         places = [place for place, photo in enumerate(division.test) if photo.digest not in features.failed]
         photos = [division.test[place] for place in places]
-        said = caption_photos(model.step, features, photos)
+        said = caption_photos(model.step, features, photos, model.encoder.namer)
     if features.failed:
         first = next(iter(features.failed.values()))
         if not photos:
             raise CaptkError(f"no test photo can be read: {first}")
         log.warning(f"left {len(features.failed)} photos out of the scores; the first: {first}")
-    captions = [model.vocabulary.text(ids) for ids in said]
+    captions = [join_words(model.words[id] for id in ids if id) for ids in said]
     return Outcome(
         scores=score_captions(captions, [photo.example.captions for photo in photos]),
         captions=dict(zip(places, captions, strict=True)),

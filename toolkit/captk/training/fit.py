@@ -10,6 +10,8 @@ from torch import Tensor
 
 from captk.metrics import CiderD, score_captions
 from captk.models.decoders.base import Decoder, Memory
+from captk.models.naming.namer import Namer
+from captk.models.naming.slot import NAMING
 from captk.models.search import SearchStep
 from captk.store.checkpoint import Epoch
 from captk.store.recipe import Recipe
@@ -30,14 +32,20 @@ def _autocast(device: torch.device) -> AbstractContextManager[object]:
     return torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bf16(device))
 
 
-def caption_photos(step: SearchStep, features: FusedFeatures, photos: Sequence[TrainingPhoto]) -> list[list[int]]:
+def caption_photos(
+    step: SearchStep, features: FusedFeatures, photos: Sequence[TrainingPhoto], namer: Namer | None = None
+) -> list[list[int]]:
     """Each photo's best caption at beam 3, from its cached features."""
     device, decoder, captions = training_device(), step.decoder, []
     step.to(device).eval()
     with torch.no_grad(), _autocast(device):
         for batch in batches(photos, 64):
-            memory = decoder.remember(*decoder.standardise(*features.read(batch, device)))
-            captions += step.search(memory, beam=3)[:, 0].tolist()
+            pooled, grid = features.read(batch, device)
+            standardised, grid = decoder.standardise(pooled, grid)
+            memory = decoder.remember(standardised, grid)
+            if namer:
+                memory += namer.to(device)(pooled, standardised)[: len(NAMING)]
+            captions += step.search(memory, beam=3, words=len(namer.words) if namer else 0)[:, 0].tolist()
     return captions
 
 
@@ -91,7 +99,7 @@ class Trainer:
             torch.manual_seed(self.recipe.seed * 10_000 + len(state.epochs) + 1)  # A resumed run repeats exactly.
             loss = self._run_epoch(optimiser, stage, number, epochs)
             said = caption_photos(self.step, self.features, self.held_out)
-            texts = [" ".join(self.vocabulary.decode(ids)) for ids in said]
+            texts = [self.vocabulary.text(ids) for ids in said]
             scores = score_captions(texts, [photo.example.captions for photo in self.held_out])
             seconds = time.perf_counter() - started + (state.epochs[-1].seconds if state.epochs else 0)
             state.record(Epoch(stage, loss, scores.cider, scores.bleu4, seconds), self.decoder, optimiser)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from captk.data import Example
+from captk.metrics.scripts import has_dotless_i
 from captk.models.encoders.base import Encoder
 from captk.store.recipe import Recipe
 from captk.store.vocabulary import split_words
@@ -19,18 +20,20 @@ from captk_engines.storage import sha256_of
 class TrainingPhoto:
     example: Example
     digest: str
+    dotless_i: bool = False  # Whether its data set is in a language such as Turkish.
 
     @property
     def words(self) -> list[list[str]]:
-        return [words for words in map(split_words, self.example.captions) if words]
+        return [words for caption in self.example.captions if (words := split_words(caption, self.dotless_i))]
 
 
 def identify(examples: Sequence[Example], skipped: list[str]) -> list[TrainingPhoto]:
     """Hash each photo. One that is missing or has no words is named in `skipped`."""
     photos = []
+    dotless_i = has_dotless_i(caption for example in examples for caption in example.captions)
     for example in progress(examples, "reading photos"):
         try:
-            photo = TrainingPhoto(example, sha256_of(example.photo))
+            photo = TrainingPhoto(example, sha256_of(example.photo), dotless_i)
         except OSError as error:
             skipped.append(f"cannot read {example.photo}: {error.strerror}")
             continue

@@ -10,16 +10,18 @@ import torch
 from filelock import FileLock, Timeout
 
 from captk.data import Dataset, read_dataset
+from captk.metrics.scores import few_photos_note
 from captk.models.decoders.base import VECTOR_STD, Decoder
 from captk.models.embeddings import word_vectors
 from captk.models.encoders import load_encoder
-from captk.models.model import CaptionModel, build_decoder, decoder_bytes
+from captk.models.model import CaptionModel, build_decoder, build_namer, decoder_bytes
 from captk.store.checkpoint import RECORD, WEIGHTS, Checkpoint, Record
 from captk.store.locate import CALIBRATION, find_checkpoint
 from captk.store.recipe import Recipe, load_recipe
 from captk.store.vocabulary import Vocabulary
 from captk.training.curves import plot_curves
 from captk.training.fit import Trainer, caption_photos
+from captk.training.naming.fit import fit_namer
 from captk.training.photos import FusedFeatures, TrainingPhoto, identify
 from captk.training.resume import Progress
 from captk_engines.bundle import MANIFEST
@@ -92,6 +94,7 @@ def _train(dataset: Dataset, out: Path, recipe: Recipe, overwrite: bool) -> None
     if vectors is not None:
         decoder.vectors.weight.data.copy_(vectors * VECTOR_STD)
         decoder.vectors.weight.requires_grad_(recipe.tune_embedding)
+    namer = build_namer(recipe, encoders, vocabulary, decoder)
     taught = _teacher_captions(recipe.teacher, photos) if recipe.teacher else {}
 
     with closing(FusedFeatures(recipe, encoders, [*photos, *held_out])) as features:
@@ -108,8 +111,12 @@ def _train(dataset: Dataset, out: Path, recipe: Recipe, overwrite: bool) -> None
             log.info(f"resuming after epoch {len(state.epochs)}")
         _fit_statistics(decoder, features, photos)
         Trainer(recipe, decoder, vocabulary, features, photos, held_out, taught).run(state)
+        torch.manual_seed(recipe.seed)
+        if namer and not fit_namer(namer, decoder, features, photos):
+            log.warning("the model gets no names: they need captions that are English sentences about everyday things")
+            namer, recipe = None, msgspec.structs.replace(recipe, names=False)
 
-    weights = decoder_bytes(decoder)
+    weights = decoder_bytes(decoder, namer)
     record = Record(
         recipe=recipe,
         fingerprints=fingerprints,
@@ -131,6 +138,8 @@ def _train(dataset: Dataset, out: Path, recipe: Recipe, overwrite: bool) -> None
     write_json(out / RECORD, record)
     state.path.unlink()
     log.info(f"kept epoch {state.best_epoch}, with held-out CIDEr {100 * state.epochs[state.best_epoch - 1].cider:.1f}")
+    if note := few_photos_note(len(held_out)):
+        log.warning(f"{note} Those are the held-out photos; a val split sets their number.")
 
 
 def _require_both(photos: Sequence[TrainingPhoto], held_out: Sequence[TrainingPhoto], skipped: Sequence[str]) -> None:
@@ -152,8 +161,8 @@ def _teacher_captions(name: str, photos: Sequence[TrainingPhoto]) -> dict[str, l
     teacher = CaptionModel.load(find_checkpoint(name))
     with closing(FusedFeatures(teacher.recipe, list(teacher.encoder.encoders), photos)) as features:  # type: ignore[arg-type]
         photos = [photo for photo in photos if photo.digest not in features.failed]
-        said = caption_photos(teacher.step, features, photos)
+        said = caption_photos(teacher.step, features, photos, teacher.encoder.namer)
     return {
-        photo.digest: [teacher.vocabulary.decode(ids)] * _TEACHER_COPIES
+        photo.digest: [[teacher.words[id] for id in ids if id]] * _TEACHER_COPIES
         for photo, ids in zip(photos, said, strict=True)
     }

@@ -23,13 +23,14 @@ function showProgress() {
   document.querySelector("#progress").textContent = `${tally.done} of ${tally.all} captioned${failed}`;
 }
 
-function finish(card, { caption, score, milliseconds, error }) {
+function finish(card, { caption, score, confidence, milliseconds, error }) {
   card.className = error ? "failed" : "done";
   tally[card.className] += 1;
   card.querySelector(".caption").textContent = error ?? caption;
   if (!error) {
     const time = card.querySelector(".time");
-    time.textContent = `${Math.round(milliseconds)} ms`;
+    const doubt = confidence !== null && confidence < 0.5 ? "Unsure. " : "";
+    time.textContent = `${doubt}${Math.round(milliseconds)} ms`;
     time.title = `Time on the server. Score ${score.toFixed(2)}`;
   }
   showProgress();

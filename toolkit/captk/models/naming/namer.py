@@ -1,0 +1,117 @@
+"""The encoder graph's side of naming: the phrases that a caption may hold, how to speak round them, and how sure."""
+
+import copy
+from collections.abc import Mapping, Sequence
+
+import msgspec
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from captk.models.decoders.base import Decoder, Dropout
+from captk.models.naming.judgement import judge
+from captk.models.naming.phrases import Phrases
+from captk.models.naming.voter import Voter
+from captk.models.top import look_up
+from captk.store.names import Name
+from captk.store.vocabulary import BOUNDARY, Vocabulary
+from captk_engines.manifest import SLOT
+
+_HIDDEN, _CODE = 256, 48
+AVOID = 20.0  # Off a word's logit. It is still said if nothing else may be, as under a minimum length.
+_PEOPLE_SURE = 0.5  # A logit.
+
+
+class Namer(nn.Module):
+    """The decoder is left as it was trained. For a photo with a name, its memory and its logits are shifted instead."""
+
+    codes: Tensor
+    usable: Tensor
+    of_people: Tensor
+    leads: Tensor
+    bare: Tensor
+    echoes: Tensor
+
+    def __init__(
+        self,
+        names: Sequence[Name],
+        vectors: Mapping[str, Tensor],
+        decoder: Decoder,
+        vocabulary: Vocabulary,
+        start: int,
+        eagerness: float,
+    ) -> None:
+        """SigLIP's vector begins at `start` of the pooled features."""
+        super().__init__()
+        self.names, self.vectors, self.start = names, vectors, start
+        self.eagerness = eagerness
+        self.vocabulary = msgspec.structs.replace(vocabulary, words=(*vocabulary.words, SLOT))
+        words, shape = len(self.vocabulary.words), decoder.shape
+        self.voter = Voter(names, vectors)
+        self.phrases = Phrases(names, slot=words - 1)
+        self.drop = Dropout(0.3)
+        self.people = nn.Linear(shape.pooled_width, 1)
+        self.several = nn.Sequential(nn.Linear(shape.pooled_width + _CODE, 64), nn.GELU(), nn.Linear(64, 1))
+        self.hidden = nn.Linear(shape.pooled_width + _CODE + 2, _HIDDEN)
+        self.shift = nn.Linear(_HIDDEN, shape.vector_width + 2 * decoder.output.in_features)
+        nn.init.zeros_(self.shift.weight)
+        self.bias = nn.Parameter(torch.zeros(words))
+        self.slot_in = nn.Parameter(torch.zeros(shape.vector_width))
+        self.slot_out = nn.Parameter(torch.zeros(decoder.output.in_features))
+        self.register_buffer("usable", torch.ones(words))  # 1 for the words that may stand beside a name.
+        self.register_buffer("of_people", torch.zeros(words))  # 1 for those that need someone in the photo.
+        self.register_buffer("leads", torch.ones(words))  # 1 for those that a name may follow.
+        self.register_buffer("codes", torch.zeros(len(names), _CODE))  # What each name means, in short.
+        bare = torch.zeros(words).index_fill(0, torch.tensor([BOUNDARY, words - 1]), 1.0)
+        self.register_buffer("bare", bare, persistent=False)
+        ids = {word: id for id, word in enumerate(vocabulary.words)}
+        echoes = torch.tensor([ids.get(name.one.split()[-1], -1) for name in names], dtype=torch.int32)
+        self.register_buffer("echoes", echoes, persistent=False)
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        """The whole vocabulary of a bundle: the decoder's words, the slot, then the words of names."""
+        return (*self.vocabulary.words, *self.phrases.words)
+
+    def with_slot(self, decoder: Decoder) -> Decoder:
+        """A copy of the decoder that has the slot as a word. Until it is steered, it never says it."""
+        wider = copy.deepcopy(decoder)
+
+        def extended(weight: Tensor, row: Tensor) -> nn.Parameter:
+            return nn.Parameter(torch.cat([weight, row.to(weight)[None]]).detach(), requires_grad=False)
+
+        wider.vectors.weight = extended(decoder.vectors.weight, self.slot_in)
+        wider.output.weight = extended(decoder.output.weight, self.slot_out)
+        wider.output.bias = extended(decoder.output.bias, torch.tensor(-2 * AVOID))
+        return wider
+
+    def vector(self, pooled: Tensor) -> Tensor:
+        return functional.normalize(pooled[:, self.start : self.start + len(self.voter.mean)].float())
+
+    def count(self, standardised: Tensor, row: Tensor) -> Tensor:
+        """The logit that there are several of the thing."""
+        return self.several(torch.cat([self.drop(standardised), functional.embedding(row, self.codes)], -1))
+
+    def steer(self, standardised: Tensor, row: Tensor, several: Tensor, people: Tensor, fixed: Tensor) -> Tensor:
+        """The flags are (batch, 1). A `fixed` phrase is the whole caption."""
+        code = self.drop(functional.embedding(row, self.codes))
+        hidden = functional.gelu(self.hidden(torch.cat([self.drop(standardised), code, several, people], -1)))
+        usable = self.usable * (1 - self.of_people * (1 - people))
+        ids = torch.arange(len(self.usable), dtype=torch.int32, device=row.device)
+        usable = usable * (ids != look_up(self.echoes, row)[:, None])  # Not "a deck chair on a chair".
+        usable = torch.where(fixed > 0, self.bare, usable)
+        slot = torch.cat([torch.zeros_like(self.bare[1:]), torch.full_like(self.bare[:1], 2 * AVOID)])
+        bias = self.bias + slot - AVOID * (1 - usable)
+        return torch.cat([self.shift(self.drop(hidden)).float(), bias], -1)[:, None]
+
+    def forward(self, pooled: Tensor, standardised: Tensor) -> tuple[Tensor, ...]:
+        """The tensors of NAMING, then those of FINDINGS."""
+        people = self.people(standardised).float()
+        row, styles, evidence, top = self.voter(self.vector(pooled), people)
+        group = self.phrases.group_of(row)
+        verdict = judge(evidence, styles, group, people > _PEOPLE_SURE, self.eagerness)
+        several = (self.count(standardised, row) > 0) & (look_up(self.phrases.counted, row)[:, None] > 0)
+        names, lengths = self.phrases(row, several, verdict.style, verdict.named)
+        fixed = ((verdict.style > 0) | group.picture).float()
+        steering = self.steer(standardised, row, several.float(), (people > _PEOPLE_SURE).float(), fixed)
+        return names, lengths, steering, verdict.confidence[:, 0], top

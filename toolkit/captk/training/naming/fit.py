@@ -1,0 +1,156 @@
+"""Fitting a `Namer` to a decoder, whose own weights stay as they are."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from captk.models.decoders.base import Decoder
+from captk.models.naming.namer import AVOID, Namer
+from captk.models.naming.slot import steered
+from captk.store.vocabulary import BOUNDARY, UNKNOWN
+from captk.training.device import training_device
+from captk.training.likelihood import IGNORED, cross_entropy, predict
+from captk.training.naming import english
+from captk.training.naming.sentences import Rewriter
+from captk.training.photos import FusedFeatures, TrainingPhoto, batches
+from captk_engines.manifest import SLOT
+from captk_engines.progress import log, progress
+
+_EPOCHS, _BATCH, _RATE, _LEAST_STEPS = 4, 32, 3e-3, 300
+_LEAST_ENGLISH = 0.25  # The share of words that are English articles and prepositions. COCO has about 0.45.
+_SUBJECTS = 2  # Of a photo's names, the best so many are each taught as its subject.
+_LEAST_USES = 3  # Of a word beside the slot, for it to be allowed there.
+
+
+@dataclass(frozen=True)
+class Lesson:
+    photo: TrainingPhoto
+    row: int
+    several: bool
+    people: bool
+    captions: list[list[str]]
+
+
+def fit_namer(namer: Namer, decoder: Decoder, features: FusedFeatures, photos: Sequence[TrainingPhoto]) -> bool:
+    """False if the captions cannot teach it: they are not English sentences about things on its list."""
+    words = [word for photo in photos for caption in photo.words for word in caption]
+    if sum(word in english.OPEN_ENDS for word in words) < _LEAST_ENGLISH * len(words):
+        return False
+    device = training_device()
+    namer.cpu()
+    rewriter = Rewriter(namer.names, namer.vocabulary)
+    pooled = torch.cat([features.read(batch, torch.device("cpu"))[0] for batch in batches(photos, 256)])
+    mentioned = [{row for words in photo.words for m in rewriter.mentions(words) for row in m.rows} for photo in photos]
+    people = [
+        2 * sum(not english.PEOPLE.isdisjoint(own) for own in photo.words) >= len(photo.words) for photo in photos
+    ]
+    said = torch.tensor([row for rows in mentioned for row in rows], dtype=torch.long).bincount(
+        minlength=len(namer.names)
+    )
+    said[[name.group == "person" for name in namer.names]] = sum(people)
+    namer.voter.fit(namer.vector(pooled), said / len(photos))
+    _fit_codes(namer)
+    _fit_people(namer, decoder.cpu().pooled_norm(pooled), torch.tensor(people).float())
+
+    lessons = [
+        lesson
+        for photo, own, has_people in zip(photos, pooled, people, strict=True)
+        for lesson in _lessons(rewriter, photo, namer.voter.logits(namer.vector(own[None]))[0][0], has_people)
+    ]
+    if not lessons:
+        return False
+    uses = Counter(word for lesson in lessons for words in lesson.captions for word in words)
+    least = _LEAST_USES if len(lessons) > 1000 else 1
+    namer.usable.copy_(torch.tensor([uses[word] >= least for word in namer.vocabulary.words]))
+    before = Counter(
+        words[words.index(SLOT) - 1] for lesson in lessons for words in lesson.captions if words[0] != SLOT
+    )
+    namer.leads.copy_(torch.tensor([before[word] >= least for word in namer.vocabulary.words]))
+    namer.usable[BOUNDARY] = namer.leads[BOUNDARY] = 1
+    namer.of_people.copy_(torch.tensor([word in english.PEOPLE for word in namer.vocabulary.words]))
+    loss = _teach(namer.to(device), decoder.to(device), features, lessons)
+    log.info(f"names: taught on {sum(len(lesson.captions) for lesson in lessons)} captions, loss {loss:.3f}")
+    namer.eval().requires_grad_(False)
+    return True
+
+
+def _fit_codes(namer: Namer) -> None:
+    """The main directions of the names' vectors, each with a spread of 1."""
+    left = torch.linalg.svd(namer.voter.table.T, full_matrices=False).U
+    namer.codes[:, : left.shape[1]] = left[:, : namer.codes.shape[1]] * len(left) ** 0.5
+
+
+def _fit_people(namer: Namer, standardised: Tensor, people: Tensor) -> None:
+    optimiser = torch.optim.LBFGS(namer.people.parameters(), max_iter=60, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        value = functional.binary_cross_entropy_with_logits(namer.people(standardised)[:, 0], people)
+        value = value + 0.02 * namer.people.weight.square().sum()
+        value.backward()
+        return value
+
+    optimiser.step(loss)
+    namer.people.requires_grad_(False)
+
+
+def _lessons(rewriter: Rewriter, photo: TrainingPhoto, logits: Tensor, people: bool) -> list[Lesson]:
+    """The names in the photo's captions that SigLIP sees most clearly, each with the captions that hold it."""
+    captions: dict[tuple[int, bool], list[list[str]]] = {}
+    for words in photo.words:
+        for mention in rewriter.mentions(words):
+            is_setting = mention.end - mention.start == 1 and words[mention.start] not in rewriter.things
+            rewritten = rewriter.rewrite(words, mention)
+            if rewritten and (people or english.PEOPLE.isdisjoint(rewritten)) and (not is_setting or mention.start < 3):
+                row = max(mention.rows, key=lambda row: float(logits[row]))
+                captions.setdefault((row, mention.several), []).append(rewritten)
+    seen = {row: float(logits[row]) for row, _ in captions if logits[row] > logits.max() - 8}
+    subjects = sorted(seen, key=seen.__getitem__)[-_SUBJECTS:]
+    return [Lesson(photo, row, several, people, own) for (row, several), own in captions.items() if row in subjects]
+
+
+def _teach(namer: Namer, decoder: Decoder, features: FusedFeatures, lessons: Sequence[Lesson]) -> float:
+    with torch.no_grad():  # The slot starts as the unknown word, which is mostly a rare noun.
+        namer.slot_in.copy_(decoder.vectors.weight[UNKNOWN])
+        namer.slot_out.copy_(decoder.output.weight[UNKNOWN])
+    wider, device = namer.with_slot(decoder).eval().requires_grad_(False), namer.bias.device
+    tables = [wider.vectors.weight.requires_grad_(), wider.output.weight.requires_grad_()]
+    own = [weight for weight in namer.parameters() if weight.requires_grad]
+    groups = [{"params": own, "weight_decay": 0.05}, {"params": tables, "weight_decay": 0.0}]
+    optimiser = torch.optim.AdamW(groups, fused=True)
+    epochs = max(_EPOCHS, math.ceil(_LEAST_STEPS / math.ceil(len(lessons) / _BATCH)))
+    steps = [part.tolist() for _ in range(epochs) for part in torch.randperm(len(lessons)).split(_BATCH)]
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _RATE, total_steps=len(steps), pct_start=0.1)
+    namer.train()
+    losses = []
+    for indices in progress(steps, "names", unit="step"):
+        batch = [lessons[index] for index in indices]
+        pooled, grid = wider.standardise(*features.read([lesson.photo for lesson in batch], device))
+        rows = torch.tensor([lesson.row for lesson in batch], device=device)
+        flags = torch.tensor([[lesson.several, lesson.people, False] for lesson in batch], device=device).float()
+        memory, bias = steered(wider.remember(pooled, grid), namer.steer(pooled, rows, *flags.split(1, 1)))
+        found = predict(wider, memory, [[*map(namer.vocabulary.encode, lesson.captions)] for lesson in batch])
+        owners = torch.tensor([index for index, lesson in enumerate(batch) for _ in lesson.captions], device=device)
+        found.logits.add_(bias[:, 0].index_select(0, owners[found.caption]))
+        barred = (
+            bias[owners[found.caption], 0, found.targets.clamp(min=0)] < -AVOID / 2
+        )  # Nothing can be learnt from these.
+        weights = ~barred / (found.targets != IGNORED).sum()
+        loss = cross_entropy(found, weights)
+        miscount = functional.binary_cross_entropy_with_logits(namer.count(pooled, rows), flags[:, :1])
+        optimiser.zero_grad()
+        (loss + miscount).backward()
+        for table in tables:
+            table.grad[:-1] = 0  # type: ignore[index]
+        optimiser.step()
+        schedule.step()
+        losses.append(loss.detach())
+    with torch.no_grad():
+        namer.slot_in.copy_(tables[0][-1])
+        namer.slot_out.copy_(tables[1][-1])
+    return float(torch.stack(losses[-len(steps) // epochs :]).mean())
