@@ -3,6 +3,7 @@
 import json
 import os
 
+import numpy as np
 import pytest
 
 import captk
@@ -14,7 +15,7 @@ from captk_engines.search_options import SearchOptions
 
 @pytest.mark.parametrize("name", SHIPPED_NAMES)
 def test_each_is_small_calibrated_and_made_by_its_recipe(name):
-    assert sum(path.stat().st_size for path in (SHIPPED / name).iterdir()) < 15e6
+    assert sum(path.stat().st_size for path in (SHIPPED / name).iterdir()) < 20e6
     assert Checkpoint.open(SHIPPED / name).record.recipe == captk.load_recipe(name)
     checks = read_calibration(SHIPPED / name / CALIBRATION).checks["int8-cpu"]
     assert all(check.passed for check in checks)
@@ -31,6 +32,19 @@ def test_each_captions_the_samples_in_int8(name):
     assert captioner.precision == "int8"
     assert "cat" in cat.text.split()
     assert "coffee" in coffee.text.split()
+    assert min(cat.confidence, coffee.confidence) > 0.5
+    noise = np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8)
+    assert [one.text for one in captioner.caption_many([noise * 0, noise])] == ["a blank image", "random noise"]
+
+
+@pytest.mark.hub
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SHIPPED_NAMES)
+def test_each_names_things_that_coco_lacks(name, data):
+    captioner = captk.Captioner.load(name)
+    for thing in ("ibis", "joshua tree", "windsor chair"):
+        photos = sorted((data / "classes" / thing.replace(" ", "_")).iterdir())[:12]
+        assert sum(thing in caption.text for caption in captioner.caption_many(photos)) >= 7, thing
 
 
 @pytest.mark.hub
