@@ -15,6 +15,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ from captk.bench.timing import interleave
 from captk.data import read_dataset
 from captk.evaluation import evaluate_captioner
 from captk.info import describe_machine, hardware, installed_versions
+from captk.models.model import EncoderGraph
 from captk.photos.choosing import choose_photos
 from captk.pytorch_backends.routes import EAGER
 from captk.reporting.tables import figure, markdown
@@ -72,12 +74,13 @@ def assemble(subject: Subject, names: Iterable[str], photos: Sequence[Path]) -> 
     identity = msgspec.json.encode(
         [subject.recipe, manifest.weights_sha256, manifest.description, installed_versions()]
     )
-    subject.model.encoder.namer = None  # The peers name nothing, which spares them its cost.
-    artefacts = Artefacts(subject.model, cache_dir("peers", hashlib.sha256(identity).hexdigest()[:16]), photos)
+    whole = subject.model  # The peers get it without names, which spares them their cost.
+    model = replace(whole, encoder=EncoderGraph(whole.encoder.encoders, whole.step.decoder, whole.recipe, None).eval())
+    artefacts = Artefacts(model, cache_dir("peers", hashlib.sha256(identity).hexdigest()[:16]), photos)
     pipelines: dict[str, Captioning] = {}
     for name in names:
         log.info(f"preparing {name}")
-        pipelines[name] = Pipeline(PEERS[name](artefacts), subject.model, USUAL_WORDS if subject.recipe else None)
+        pipelines[name] = Pipeline(PEERS[name](artefacts), model, USUAL_WORDS if subject.recipe else None)
         pipelines[name](photos[0])  # torch.compile works on its first call.
     return pipelines
 
