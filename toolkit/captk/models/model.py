@@ -18,7 +18,7 @@ from captk.models.search import SearchStep
 from captk.store.checkpoint import WEIGHTS, Checkpoint
 from captk.store.names import SHIPPED_LIST, SHIPPED_VECTORS, format_names, parse_names
 from captk.store.recipe import Recipe
-from captk.store.vocabulary import CONTROL_TOKENS, Vocabulary
+from captk.store.vocabulary import BOUNDARY, CONTROL_TOKENS, Vocabulary
 from captk_engines.errors import CaptkError
 from captk_engines.storage import sha256_of
 
@@ -78,6 +78,10 @@ class CaptionModel:
     def words(self) -> Sequence[str]:
         """All that a caption may hold, by id."""
         return self.encoder.namer.words if self.encoder.namer else self.vocabulary.words
+
+    def decode(self, ids: Sequence[int]) -> list[str]:
+        """As the vocabulary's, with the words of names too."""
+        return [self.words[index] for index in ids if index != BOUNDARY]
 
     @classmethod
     def load(cls, checkpoint: Checkpoint) -> "CaptionModel":

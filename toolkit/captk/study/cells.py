@@ -63,7 +63,7 @@ def _score(checkpoint: Checkpoint, division: Division) -> Outcome:
         if not photos:
             raise CaptkError(f"no test photo can be read: {first}")
         log.warning(f"left {len(features.failed)} photos out of the scores; the first: {first}")
-    captions = [join_words(model.words[id] for id in ids if id) for ids in said]
+    captions = [join_words(model.decode(ids)) for ids in said]
     return Outcome(
         scores=score_captions(captions, [photo.example.captions for photo in photos]),
         captions=dict(zip(places, captions, strict=True)),

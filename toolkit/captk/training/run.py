@@ -162,7 +162,4 @@ def _teacher_captions(name: str, photos: Sequence[TrainingPhoto]) -> dict[str, l
     with closing(FusedFeatures(teacher.recipe, list(teacher.encoder.encoders), photos)) as features:  # type: ignore[arg-type]
         photos = [photo for photo in photos if photo.digest not in features.failed]
         said = caption_photos(teacher.step, features, photos, teacher.encoder.namer)
-    return {
-        photo.digest: [[teacher.words[id] for id in ids if id]] * _TEACHER_COPIES
-        for photo, ids in zip(photos, said, strict=True)
-    }
+    return {photo.digest: [teacher.decode(ids)] * _TEACHER_COPIES for photo, ids in zip(photos, said, strict=True)}

@@ -49,6 +49,8 @@ class Namer(nn.Module):
         words, shape = len(self.vocabulary.words), decoder.shape
         self.voter = Voter(names, vectors)
         self.phrases = Phrases(names, slot=words - 1)
+        # The whole vocabulary of a bundle: the decoder's words, the slot, then the words of names.
+        self.words = (*self.vocabulary.words, *self.phrases.words)
         self.drop = Dropout(0.3)
         self.people = nn.Linear(shape.pooled_width, 1)
         self.several = nn.Sequential(nn.Linear(shape.pooled_width + _CODE, 64), nn.GELU(), nn.Linear(64, 1))
@@ -67,11 +69,6 @@ class Namer(nn.Module):
         ids = {word: id for id, word in enumerate(vocabulary.words)}
         echoes = torch.tensor([ids.get(name.one.split()[-1], -1) for name in names], dtype=torch.int32)
         self.register_buffer("echoes", echoes, persistent=False)
-
-    @property
-    def words(self) -> tuple[str, ...]:
-        """The whole vocabulary of a bundle: the decoder's words, the slot, then the words of names."""
-        return (*self.vocabulary.words, *self.phrases.words)
 
     def with_slot(self, decoder: Decoder) -> Decoder:
         """A copy of the decoder that has the slot as a word. Until it is steered, it never says it."""

@@ -39,9 +39,8 @@ class Slot:
         """Take the first of the encoder's phrases that fits and has no banned word. `given` ends with NAMING."""
         *memory, names, lengths, steering = given
         allowed = look_up(banned, names).amax(2, keepdim=True) < 0.5
-        preference = torch.arange(names.shape[1], 0, -1, device=names.device).float()[
-            :, None
-        ]  # Runtimes differ on ties.
+        # Runtimes differ on ties.
+        preference = torch.arange(names.shape[1], 0, -1, device=names.device).float()[:, None]
         best, first = ((allowed & (lengths <= longest)).float() * preference).max(1, keepdim=True)
         used = best.clamp(max=1)
         phrase = names.gather(1, first.expand(-1, -1, names.shape[2]))

@@ -22,7 +22,7 @@ from captk_engines.manifest import SLOT
 from captk_engines.progress import log, progress
 
 _EPOCHS, _BATCH, _RATE, _LEAST_STEPS = 4, 32, 3e-3, 300
-_LEAST_ENGLISH = 0.25  # The share of words that are English articles and prepositions. COCO has about 0.45.
+_LEAST_ENGLISH = 0.25  # The share of words that are English articles and prepositions.
 _SUBJECTS = 2  # Of a photo's names, the best so many are each taught as its subject.
 _LEAST_USES = 3  # Of a word beside the slot, for it to be allowed there.
 
@@ -137,9 +137,8 @@ def _teach(namer: Namer, decoder: Decoder, features: FusedFeatures, lessons: Seq
         found = predict(wider, memory, [[*map(namer.vocabulary.encode, lesson.captions)] for lesson in batch])
         owners = torch.tensor([index for index, lesson in enumerate(batch) for _ in lesson.captions], device=device)
         found.logits.add_(bias[:, 0].index_select(0, owners[found.caption]))
-        barred = (
-            bias[owners[found.caption], 0, found.targets.clamp(min=0)] < -AVOID / 2
-        )  # Nothing can be learnt from these.
+        # Nothing can be learnt from a word that is kept out.
+        barred = bias[owners[found.caption], 0, found.targets.clamp(min=0)] < -AVOID / 2
         weights = ~barred / (found.targets != IGNORED).sum()
         loss = cross_entropy(found, weights)
         miscount = functional.binary_cross_entropy_with_logits(namer.count(pooled, rows), flags[:, :1])
