@@ -106,9 +106,10 @@ class Namer(nn.Module):
         people = self.people(standardised).float()
         row, styles, evidence, top = self.voter(self.vector(pooled), people)
         group = self.phrases.group_of(row)
-        verdict = judge(evidence, styles, group, people > _PEOPLE_SURE, self.eagerness)
+        someone = people > _PEOPLE_SURE
+        verdict = judge(evidence, styles, group, someone, self.eagerness)
         several = (self.count(standardised, row) > 0) & (look_up(self.phrases.counted, row)[:, None] > 0)
         names, lengths = self.phrases(row, several, verdict.style, verdict.named)
         fixed = ((verdict.style > 0) | group.picture).float()
-        steering = self.steer(standardised, row, several.float(), (people > _PEOPLE_SURE).float(), fixed)
+        steering = self.steer(standardised, row, several.float(), someone.float(), fixed)
         return names, lengths, steering, verdict.confidence[:, 0], top
