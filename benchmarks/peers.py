@@ -76,6 +76,7 @@ def assemble(subject: Subject, names: Iterable[str], photos: Sequence[Path]) -> 
     )
     whole = subject.model  # The peers get it without names, which spares them their cost.
     model = replace(whole, encoder=EncoderGraph(whole.encoder.encoders, whole.step.decoder, whole.recipe, None).eval())
+    model.encoder.siglip = None  # And without the photo's vector.
     artefacts = Artefacts(model, cache_dir("peers", hashlib.sha256(identity).hexdigest()[:16]), photos)
     pipelines: dict[str, Captioning] = {}
     for name in names:

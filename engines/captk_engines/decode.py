@@ -1,7 +1,7 @@
 """The decode loop: the same few calls on every back end. The search itself is inside the step graph."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,7 @@ from captk_engines.bundle import Bundle
 from captk_engines.errors import UsageError
 from captk_engines.flavours import build_command
 from captk_engines.images import Pixels
-from captk_engines.manifest import Variant
+from captk_engines.manifest import VECTOR, Variant
 from captk_engines.search_options import IMPOSSIBLE, SearchOptions
 from captk_engines.words import join_words
 
@@ -25,6 +25,15 @@ class Caption:
     score: float  # The sum of its words' log-probabilities.
     alternatives: tuple["Caption", ...] = ()  # The next best, when n_best is above 1.
     confidence: float | None = None  # The chance that its main subject is right. None from a model without names.
+    photo_vector: InitVar[np.ndarray | None] = None  # No field, so that `asdict` still gives plain JSON values.
+
+    def __post_init__(self, photo_vector: np.ndarray | None) -> None:
+        vars(self)["_vector"] = photo_vector
+
+    @property
+    def vector(self) -> np.ndarray | None:
+        """SigLIP's unit vector of the photo, as float32. None from a model without SigLIP."""
+        return vars(self)["_vector"]
 
     def __str__(self) -> str:
         return self.text
@@ -90,11 +99,15 @@ class Runner:
 
     def read(self, beams: Beams, n_best: int) -> list[Caption]:
         """The captions of the photos last encoded."""
-        found = self.backend.findings().get("confidence")
-        confidences = [None] * len(beams.scores) if found is None else found.tolist()
+        found, absent = self.backend.findings(), [None] * len(beams.scores)
+        confidences = found["confidence"].tolist() if "confidence" in found else absent
         captions = []
-        for tokens, scores, confidence in zip(
-            beams.tokens[:, :n_best].tolist(), beams.scores.tolist(), confidences, strict=True
+        for tokens, scores, confidence, vector in zip(
+            beams.tokens[:, :n_best].tolist(),
+            beams.scores.tolist(),
+            confidences,
+            found.get(VECTOR, absent),
+            strict=True,
         ):
             ranked = [
                 (self.text(row), score) for row, score in zip(tokens, scores, strict=False) if score > IMPOSSIBLE / 2
@@ -103,7 +116,7 @@ class Runner:
                 raise UsageError("no caption keeps to these bans and lengths; ban fewer words, or allow other lengths")
             least = IMPOSSIBLE if confidence is None else ranked[0][1] - _FORCED
             others = tuple(Caption(text, score, (), confidence) for text, score in ranked[1:] if score > least)
-            captions.append(Caption(*ranked[0], others, confidence))
+            captions.append(Caption(*ranked[0], others, confidence, vector))
         return captions
 
 

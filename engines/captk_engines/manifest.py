@@ -10,7 +10,8 @@ FP32 = "fp32"
 STATE = ("state", "tokens", "scores", "ended")  # The step graph returns each as next_NAME, then `done`.
 CONTROLS = ("banned", "limits")
 FINDINGS = ("confidence", "name_score")  # Of a model with names.
-SLOT = "<name>"  # Its word that stands for a name. Banning it bans them all.
+VECTOR = "vector"  # One more finding, of a model with SigLIP: the photo's unit vector, which texts are compared with.
+SLOT = "<name>"  # The word that stands for a name. Banning it bans them all.
 
 Precision = Literal["fp32", "bf16", "fp16", "int8"]
 Target = Literal["any", "cpu", "gpu"]

@@ -1,5 +1,6 @@
 """Leaner ways to compute the same thing, used only while a module is traced. Eager PyTorch keeps the library's code."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -22,8 +23,21 @@ def lean_modules(root: nn.Module) -> Iterator[None]:
                 stack.enter_context(patch.object(module, "_attn", _swin_attention(module)))
             elif kind == "timm.models.pvt_v2.Attention" and module.pool is None:
                 stack.enter_context(patch.object(module, "forward", _pvt_attention(module)))
+        for source in {sys.modules[type(module).__module__] for module in root.modules()}:
+            if own := getattr(source, "create_bidirectional_mask", None):
+                stack.enter_context(patch.object(source, "create_bidirectional_mask", _only_real_masks(own)))
         stack.enter_context(_PlainAttention())
         yield
+
+
+def _only_real_masks(create: Callable[..., Tensor | None]) -> Callable[..., Tensor | None]:
+    """While it is traced, transformers makes a mask that hides nothing, and with it attention is not fused."""
+
+    def mask(*args: Any, **given: Any) -> Tensor | None:
+        hides = args or any(value is not None for name, value in given.items() if "mask" in name)
+        return create(*args, **given) if hides else None
+
+    return mask
 
 
 class _PlainAttention(TorchFunctionMode):

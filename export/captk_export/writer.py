@@ -19,7 +19,6 @@ from captk_engines.errors import CaptkError
 from captk_engines.images import Photo, Pixels, load_pixels
 from captk_engines.manifest import (
     CONTROLS,
-    FINDINGS,
     FP32,
     SLOT,
     STATE,
@@ -48,7 +47,8 @@ class Exportable:
     step: nn.Module  # (*state, banned, limits, *memory, *naming) -> (*state, done)
     sizes: Sequence[int]
     memory_names: Sequence[str]
-    naming_names: Sequence[str]  # A model that has any has FINDINGS too.
+    naming_names: Sequence[str]
+    finding_names: Sequence[str]
     state: Sequence[Tensor]  # Zeros, for one photo and a beam of one.
     words: Sequence[str]
     description: str
@@ -113,7 +113,7 @@ def _describe(model: Exportable, outputs: Sequence[Tensor]) -> Tensors:
         pixels=tuple(TensorSpec(f"pixels_{size}", "uint8", ("batch", size, size, 3)) for size in model.sizes),
         memory=group(model.memory_names),
         naming=group(model.naming_names),
-        findings=group(FINDINGS if model.naming_names else ()),
+        findings=group(model.finding_names),
         state=tuple(spec(name, tensor, "batch", "beam") for name, tensor in zip(STATE, model.state, strict=True)),
         controls=(TensorSpec(CONTROLS[0], "float32", (len(model.words),)), TensorSpec(CONTROLS[1], "int32", (3,))),
     )

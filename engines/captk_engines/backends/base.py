@@ -77,7 +77,8 @@ class Backend(ABC):
     def findings(self) -> dict[str, np.ndarray]:
         """What the encoder tells the caller of each photo, such as `confidence`."""
         names = [spec.name for spec in self.tensors.findings]
-        return dict(zip(names, self.encoded(slice(-len(names), None)), strict=True)) if names else {}
+        which = slice(len(self.tensors.carried), len(self.tensors.encoder_outputs))
+        return dict(zip(names, self.encoded(which), strict=True)) if names else {}
 
     @abstractmethod
     def begin(self, beam: int, banned: NDArray[np.float32], limits: NDArray[np.int32]) -> None:

@@ -1,5 +1,7 @@
 """Names, from the list to a caption's words."""
 
+import dataclasses
+import json
 import shutil
 
 import pytest
@@ -38,6 +40,13 @@ def test_a_thing_that_training_never_showed_is_named_in_a_learnt_sentence(captio
     assert caption.text.startswith("a green sea turtle lying on a")
     assert 0.5 < caption.confidence <= 1
     assert all("a green sea turtle" in other.text and "tusk" not in other.text for other in caption.alternatives)
+
+
+def test_a_caption_brings_its_own_photos_unit_vector_and_stays_plain_data(captioner):
+    first, second = captioner.caption_many([TURTLE, shapes.draw("red", "black")])
+    assert first.vector @ captioner.caption(TURTLE).vector == pytest.approx(1, abs=1e-4)
+    assert first.vector @ second.vector < 0.99
+    assert json.loads(json.dumps(dataclasses.asdict(first)))["text"] == first.text
 
 
 def test_a_familiar_thing_keeps_the_decoders_own_caption(captioner):

@@ -10,7 +10,6 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from captk.bench.results import USUAL_BEAM, USUAL_WORDS, Cost, Part
 from captk.models.model import CaptionModel
-from captk_engines.manifest import FINDINGS
 
 
 def count(module: nn.Module, *inputs: Tensor) -> tuple[int, Any]:
@@ -38,7 +37,7 @@ def model_cost(model: CaptionModel) -> Cost:
         for name, encoder in zip(model.recipe.encoders, graph.encoders, strict=True)
     )
     once, outputs = count(graph, *map(one_photo, graph.sizes))
-    memory = outputs[: -len(FINDINGS)] if graph.namer else outputs
+    memory = outputs[: len(outputs) - len(graph.finding_names)]
     controls = torch.empty(len(model.words)), torch.empty(3, dtype=torch.int32)
     each, _ = count(step, *step.start(1, USUAL_BEAM), *controls, *memory)
     weights = sum(part.parameters for part in encoders) + parameters(step)

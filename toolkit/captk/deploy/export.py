@@ -101,6 +101,7 @@ def write_model(model: "CaptionModel", folder: Path, checkpoint: Checkpoint | No
         sizes=model.encoder.sizes,
         memory_names=model.step.decoder.memory_names,
         naming_names=NAMING if recipe.names else (),
+        finding_names=model.encoder.finding_names,
         state=model.step.start(1, 1),
         words=model.words,
         description=parts if checkpoint else f"{parts} (random weights)",

@@ -7,6 +7,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
+from torch.nn import functional
 
 from captk.models.decoders import DECODERS
 from captk.models.decoders.base import Decoder, DecoderShape, Memory
@@ -20,6 +21,7 @@ from captk.store.names import SHIPPED_LIST, SHIPPED_VECTORS, format_names, parse
 from captk.store.recipe import Recipe
 from captk.store.vocabulary import BOUNDARY, CONTROL_TOKENS, Vocabulary
 from captk_engines.errors import CaptkError
+from captk_engines.manifest import FINDINGS, VECTOR
 from captk_engines.storage import sha256_of
 
 RANDOM_VOCABULARY = 10_000  # About what all of COCO gives.
@@ -29,7 +31,7 @@ _NAMER, _VECTORS = "namer.", "name_vectors."  # How their keys begin in the weig
 class EncoderGraph(nn.Module):
     """Everything that is done once a photo: from uint8 pixels, one tensor for each of `sizes`, to the memory.
 
-    With a namer, what that returns follows the memory.
+    With a namer, what that returns follows the memory. With SigLIP among the encoders, its unit vector comes last.
     """
 
     def __init__(self, encoders: Sequence[Encoder], decoder: Decoder, recipe: Recipe, namer: Namer | None) -> None:
@@ -37,7 +39,8 @@ class EncoderGraph(nn.Module):
         self.encoders = nn.ModuleList(encoders)
         self.decoder = decoder
         self.namer = namer
-        self.grey = recipe.grey
+        self.grey, self.siglip = recipe.grey, recipe.naming_encoder
+        self.finding_names = (*(FINDINGS if namer else ()), *(() if self.siglip is None else (VECTOR,)))
         self.sizes = sorted({encoder.size for encoder in encoders})
         poolings = [encoder.grid_pooling(recipe.grid_side) for encoder in encoders] if recipe.grid_side else []
         self.poolings = nn.ParameterList(nn.Parameter(pooling, requires_grad=False) for pooling in poolings)
@@ -48,8 +51,14 @@ class EncoderGraph(nn.Module):
         pooled = torch.cat([pooled for pooled, _ in outputs], -1)
         grids = [pooling @ tokens for pooling, (_, tokens) in zip(self.poolings, outputs, strict=False)]
         grid = torch.cat(grids, -1) if grids else pooled[:, None, :0]
-        standardised, grid = self.decoder.standardise(pooled, grid)
-        return *self.decoder.remember(standardised, grid), *(self.namer(pooled, standardised) if self.namer else ())
+        vector = () if self.siglip is None else (functional.normalize(outputs[self.siglip][0].float()),)
+        return *from_features(self.decoder, self.namer, pooled, grid), *vector
+
+
+def from_features(decoder: Decoder, namer: Namer | None, pooled: Tensor, grid: Tensor) -> Memory:
+    """The decoder's memory of the encoders' features, then all that a namer returns."""
+    standardised, grid = decoder.standardise(pooled, grid)
+    return *decoder.remember(standardised, grid), *(namer(pooled, standardised) if namer else ())
 
 
 @dataclass(frozen=True)
