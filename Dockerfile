@@ -19,12 +19,9 @@ CMD ["--help"]
 FROM python:3.13-slim-trixie AS lean
 ARG VENV=/opt/captk
 WORKDIR /src
-COPY pyproject.toml .
-RUN python -m venv "$VENV" \
-    && "$VENV/bin/pip" install --no-cache-dir "pip>=25.1" \
-    && "$VENV/bin/pip" install --no-cache-dir --group runtime
 COPY . .
-RUN "$VENV/bin/pip" install --no-cache-dir --no-deps . \
+RUN python -m venv "$VENV" \
+    && "$VENV/bin/pip" install --no-cache-dir "./lean[heic,openvino]" \
     && "$VENV/bin/pip" uninstall --yes pip
 
 FROM python:3.13-slim-trixie AS runtime

@@ -1,4 +1,4 @@
-"""The lock file is current, and the `runtime` group is all that a device needs. `.ci/docker` installs that for real."""
+"""The lock file is current, and the lean install is all that a device needs. `.ci/docker` installs that for real."""
 
 import re
 import signal
@@ -16,30 +16,32 @@ from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
-RUNTIME = PROJECT["dependency-groups"]["runtime"]
+PLAIN, LEAN = (
+    [line for group in install["groups"] for line in PROJECT["dependency-groups"][group]]
+    for install in (PROJECT["tool"]["hatch"]["metadata"]["hooks"]["custom"], PROJECT["tool"]["captk"]["lean"])
+)
 
 
 def installed_with(lines):
     names = set()
     for requirement in map(Requirement, lines):
         if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
-            names |= {canonicalize_name(requirement.name), *installed_with(metadata.requires(requirement.name) or ())}
+            name = requirement.name
+            if name == "onnxruntime":  # The plain install may have the build for GPUs in its place.
+                (name,) = set(metadata.packages_distributions()[name])
+            names |= {canonicalize_name(name), *installed_with(metadata.requires(name) or ())}
     return names
 
 
 @pytest.fixture(scope="module")
 def lean():
-    """The `captk` command in a Python that can import no package outside the group."""
-    kept = installed_with(RUNTIME) | {"captk"}
+    """The `captk` command in a Python that can import no package outside the lean install."""
+    kept = installed_with(LEAN) | {"captk"}
     owners = metadata.packages_distributions()
     hidden = {module for module in owners if not kept & set(map(canonicalize_name, owners[module]))}
-    assert {"torch", "timm", "transformers", "onnx", "onnxruntime"} <= hidden
+    assert {"torch", "timm", "transformers", "onnx", "openvino"} <= hidden
     hide = f"sys.modules.update(dict.fromkeys({hidden - sys.stdlib_module_names}))"
     return [sys.executable, "-c", f"import sys; {hide}; from captk.cli import main; main()"]
-
-
-def test_the_group_is_part_of_the_main_dependencies():
-    assert set(RUNTIME) < set(PROJECT["project"]["dependencies"])
 
 
 def test_the_lock_file_has_what_the_project_asks_for():
@@ -47,18 +49,18 @@ def test_the_lock_file_has_what_the_project_asks_for():
     pins = [Requirement(line) for line in lines if not line.startswith("#")]
     locked = {(canonicalize_name(pin.name), next(iter(pin.specifier)).version) for pin in pins}
     extras = PROJECT["project"]["optional-dependencies"]
-    for line in chain(PROJECT["project"]["dependencies"], extras["dev"], extras["ray"], extras["tensorrt-rtx"]):
+    for line in chain(PLAIN, LEAN, extras["dev"], extras["ray"], extras["tensorrt-rtx"]):
         wanted = Requirement(line)
         versions = [version for name, version in locked if name == canonicalize_name(wanted.name)]
         assert versions and all(version in wanted.specifier for version in versions), f"{line}: run .ci/lock"
 
 
-def test_the_group_is_enough_for_info(lean, bundle):
-    assert "openvino" in subprocess.check_output([*lean, "info", bundle], text=True)
+def test_the_lean_install_is_enough_for_info(lean, bundle):
+    assert "auto takes onnxruntime" in subprocess.check_output([*lean, "info", bundle], text=True)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT], ids=lambda stop: stop.name)
-def test_the_group_is_enough_to_caption_serve_and_stop_cleanly(lean, bundle, photos, stop):
+def test_the_lean_install_is_enough_to_caption_serve_and_stop_cleanly(lean, bundle, photos, stop):
     caption = subprocess.check_output([*lean, "caption", photos[0], "--model", bundle], text=True).strip()
     with subprocess.Popen([*lean, "serve", "--model", bundle, "--port=0"], stderr=subprocess.PIPE, text=True) as server:
         try:
