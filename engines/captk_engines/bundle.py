@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from captk_engines.errors import CaptkError
-from captk_engines.manifest import FORMAT, Engine, FileEntry, Manifest, Variant
+from captk_engines.manifest import FORMAT, Engine, FileEntry, Manifest, TextGraph, Variant
 from captk_engines.storage import has_content, locked, read_versioned, write_json, write_whole
 
 MANIFEST = "manifest.json"
@@ -20,6 +20,14 @@ _WAY_OUT = "copy the bundle again, or delete its folder and run captk export for
 
 class DamagedBundle(CaptkError):
     """A file is not as the manifest says. No other back end is tried: the user should know."""
+
+
+def checked_file(path: Path, entry: FileEntry, way_out: str = _WAY_OUT) -> Path:
+    if not path.is_file():
+        raise DamagedBundle(f"{path} is missing; {way_out}")
+    if not has_content(path, entry.sha256):
+        raise DamagedBundle(f"{path} is damaged: its content is not what the manifest records; {way_out}")
+    return path
 
 
 @dataclass(frozen=True)
@@ -36,12 +44,7 @@ class Bundle:
 
     def file(self, name: str) -> Path:
         """The path of a file whose content is as the manifest says. It is hashed again only once it has changed."""
-        path, entry = self.folder / name, self.manifest.files[name]
-        if not path.is_file():
-            raise DamagedBundle(f"{path} is missing; {_WAY_OUT}")
-        if not has_content(path, entry.sha256):
-            raise DamagedBundle(f"{path} is damaged: its content is not what the manifest records; {_WAY_OUT}")
-        return path
+        return checked_file(self.folder / name, self.manifest.files[name])
 
     def digest(self, name: str) -> str:
         return self.manifest.files[name].sha256
@@ -85,6 +88,9 @@ class BundleEdit:
 
     def put_calibration(self, content: bytes) -> None:
         self._change(calibration=self.add_file("calibration.json", content))
+
+    def put_text(self, text: TextGraph) -> None:
+        self._change(text=text)
 
     def _change(self, **fields: object) -> None:
         self.bundle = Bundle(self.bundle.folder, msgspec.structs.replace(self.bundle.manifest, **fields))

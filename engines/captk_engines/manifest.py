@@ -129,6 +129,18 @@ class Engine(msgspec.Struct, frozen=True, kw_only=True):
     max_beam: Extent
 
 
+class TextGraph(msgspec.Struct, frozen=True, kw_only=True):
+    """The text half: from int32 `tokens` (batch, 64) to unit vectors, which are compared with the photos'."""
+
+    graph: FileName
+    tokenizer: FileName
+    probe: tuple[str, ...]  # Sample texts.
+    expected: FileName  # PyTorch's FP32 vectors of them, as raw little-endian float32.
+
+    def named_files(self) -> set[str]:
+        return {self.graph, self.tokenizer, self.expected}
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     description: str
@@ -141,6 +153,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     variants: tuple[Variant, ...]
     engines: tuple[Engine, ...] = ()
     calibration: FileName | None = None  # What is needed to make further variants. Running one does not read it.
+    text: TextGraph | None = None  # Only where it was asked for.
     files: dict[FileName, FileEntry]
 
     def __post_init__(self) -> None:
@@ -162,7 +175,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         pairs: list[Variant | Engine] = [*self.variants, *self.engines]
         graphs = {name for pair in pairs for name in (pair.encoder, pair.step)}
         features = {variant.expected.features for variant in self.variants}
-        return {self.vocabulary, *self.probe.pixels, *graphs, *features, *filter(None, [self.calibration])}
+        optional = {*filter(None, [self.calibration]), *(self.text.named_files() if self.text else ())}
+        return {self.vocabulary, *self.probe.pixels, *graphs, *features, *optional}
 
     def variant(self, name: str) -> Variant | None:
         return next((variant for variant in self.variants if variant.name == name), None)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from captk_engines.storage import SealedEntry
 _process: int | None = None  # That started OpenVINO.
 
 
-def _require_threads() -> None:
+def require_threads() -> None:
     if _process not in (None, os.getpid()):
         raise Unavailable(
             "OpenVINO cannot run in a process forked from one that had used it; call Captioner.load after the fork, "
@@ -48,6 +49,33 @@ def has_bf16() -> bool:
     return _runtime()[1].get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name() == "bf16"
 
 
+def runtime_name() -> str:
+    return f"OpenVINO {_runtime()[0].__version__.partition('-')[0]} on {cpu_identity()}"
+
+
+def compile_graph(
+    path: Path, digest: str, shapes: dict[str, list[int]], compute: str, hint: str, threads: int
+) -> tuple[Any, Any]:
+    """The compiled graph, from the user's cache if it is there, and memory that must be kept as long as it is."""
+    require_threads()
+    ov, core = _runtime()
+    config = {"INFERENCE_PRECISION_HINT": compute, "PERFORMANCE_HINT": hint}
+    # Pinned threads would pile several captk processes onto the same cores.
+    config |= {"INFERENCE_NUM_THREADS": str(threads), "ENABLE_CPU_PINNING": "NO"}
+    cached = SealedEntry("compiled", repr((digest, runtime_name(), shapes, compute)).encode())
+    if cached.exists():
+        with suppress(RuntimeError, ValueError):  # One that it refuses is compiled again.
+            mapped = ov.Tensor(np.memmap(cached.path, np.uint8, "c"), shared_memory=True)
+            return core.import_model(mapped, "CPU", config), mapped
+    model = core.read_model(loadable(path))
+    model.reshape(shapes)
+    compiled = core.compile_model(model, "CPU", config)
+    stream = io.BytesIO()
+    compiled.export_model(stream)
+    cached.keep(stream.getbuffer())
+    return compiled, None
+
+
 class OpenVino(Backend):
     """Graphs are compiled for fixed shapes, which is what lets OpenVINO fuse attention, and kept in the user's cache.
 
@@ -59,7 +87,7 @@ class OpenVino(Backend):
 
     def __init__(self, bundle: Bundle, variant: Variant) -> None:
         super().__init__(bundle, variant)
-        _require_threads()
+        require_threads()
         never_free_in_a_child(self)
         if variant.precision == "bf16" and not has_bf16():
             raise Absent("this CPU has no BF16 instructions; use --precision fp32 or int8")
@@ -72,10 +100,10 @@ class OpenVino(Backend):
 
     @property
     def runtime(self) -> str:
-        return f"OpenVINO {_runtime()[0].__version__.partition('-')[0]} on {cpu_identity()}"
+        return runtime_name()
 
     def encode(self, pixels: Sequence[Pixels]) -> None:
-        _require_threads()
+        require_threads()
         count = len(pixels[0])
         self._memory = memory = [np.empty(spec.sized(count), spec.dtype) for spec in self.tensors.encoder_outputs]
 
@@ -126,25 +154,10 @@ class OpenVino(Backend):
         return self._encoders[hint]
 
     def _compile(self, graph: str, inputs: Sequence[TensorSpec], batch: int, beam: int, hint: str, threads: int) -> Any:
-        ov, core = _runtime()
-        path = self._bundle.file(graph)
         shapes = {spec.name: list(spec.sized(batch, beam)) for spec in inputs}
-        config = {"INFERENCE_PRECISION_HINT": self._compute, "PERFORMANCE_HINT": hint}
-        # Pinned threads would pile several captk processes onto the same cores.
-        config |= {"INFERENCE_NUM_THREADS": str(threads), "ENABLE_CPU_PINNING": "NO"}
-        identity = repr((self._bundle.digest(graph), self.runtime, shapes, self._compute))
-        cached = SealedEntry("compiled", identity.encode())
-        if cached.exists():
-            with suppress(RuntimeError, ValueError):  # One that it refuses is compiled again.
-                mapped = ov.Tensor(np.memmap(cached.path, np.uint8, "c"), shared_memory=True)
-                self._mapped.append(mapped)
-                return core.import_model(mapped, "CPU", config)
-        model = core.read_model(loadable(path))
-        model.reshape(shapes)
-        compiled = core.compile_model(model, "CPU", config)
-        stream = io.BytesIO()
-        compiled.export_model(stream)
-        cached.keep(stream.getbuffer())
+        path, digest = self._bundle.file(graph), self._bundle.digest(graph)
+        compiled, mapped = compile_graph(path, digest, shapes, self._compute, hint, threads)
+        self._mapped.append(mapped)
         return compiled
 
 
