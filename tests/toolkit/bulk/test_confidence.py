@@ -59,3 +59,10 @@ def test_a_row_cut_inside_its_confidence_is_made_again(run, confident):
         Path("out.csv").write_bytes(whole[:-lost])
         run(out="out.csv")
         assert [row["confidence"] for row in rows_in("out.csv")] == ["0.9000", "0.4500", "0.2000"]
+
+
+def test_a_checkpoint_without_names_is_refused_before_its_export(checkpoint, tmp_path, monkeypatch):
+    monkeypatch.setenv("CAPTK_CACHE", str(tmp_path / "cache"))
+    with pytest.raises(captk.UsageError, match="gives no confidence"):
+        captk.caption_files("album", checkpoint, min_confidence=0.5)
+    assert not list(tmp_path.rglob("*.onnx"))

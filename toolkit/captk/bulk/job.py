@@ -12,7 +12,6 @@ from captk.bulk.captioning import Captioning
 from captk.bulk.outcomes import Outcomes, on_this_machine
 from captk.bulk.rows import Row
 from captk.captioner import SearchKeywords, search_options
-from captk.deploy.export import find_bundle
 from captk.photos.finding import STDIN, Identities, NoPhotos, find_photos
 from captk.pytorch_backends.routes import ROUTES
 from captk.store.checkpoint import Checkpoint
@@ -181,7 +180,13 @@ def _check_search(search: SearchOptions, model: Model) -> None:
 def _check_min_confidence(least: float, model: Model) -> None:
     if not 0 <= least <= 1:
         raise UsageError(f"--min-confidence takes a number from 0 to 1, such as 0.5, not {least:g}")
-    if not find_bundle(model).manifest.has_confidence:
+    folder = find_folder(model)
+    has_confidence = (
+        Bundle.open(folder).manifest.has_confidence
+        if is_bundle(folder)
+        else Checkpoint.open(folder).record.recipe.names
+    )
+    if not has_confidence:
         raise UsageError(f"model {model or 'default'} gives no confidence; leave out --min-confidence")
 
 
