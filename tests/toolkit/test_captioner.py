@@ -1,9 +1,12 @@
 import gc
 import io
+import sqlite3
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import cycle, islice
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -49,7 +52,58 @@ def test_a_source_may_reuse_its_buffer(captioner, photos):
             yield frame
 
     copies = [frame.copy() for frame in frames()]
-    assert list(captioner.caption_many(frames())) == list(captioner.caption_many(copies))
+    assert list(captioner.caption_many(frames(), read_ahead=True)) == list(captioner.caption_many(copies))
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Time passes only when a source says so."""
+    clock = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
+    monkeypatch.setattr("captk.captioner.time", clock)
+    return clock
+
+
+@pytest.mark.parametrize(("pause", "count", "read_ahead"), [(0.25, 40, None), (0, 16, None), (0, 40, False)])
+def test_a_result_is_given_before_the_next_photo_is_waited_for(captioner, photos, clock, pause, count, read_ahead):
+    results = []
+
+    def camera():
+        for number, photo in enumerate(photos[:count]):
+            assert len(results) == number
+            clock.now += pause
+            yield photo
+
+    for result in captioner.caption_many(camera(), read_ahead=read_ahead):
+        results.append(result)
+    assert len(results) == count
+
+
+@pytest.mark.parametrize("kind", [list, iter])
+def test_photos_that_are_waiting_form_batches(captioner, photos, clock, monkeypatch, kind):
+    sizes, run = [], captioner._run
+    monkeypatch.setattr(captioner, "_run", lambda batch, search: sizes.append(len(batch)) or run(batch, search))
+    list(captioner.caption_many(kind(photos)))
+    assert sizes[-3:] == [2 * captioner.runner.backend.max_batch] * 3
+
+
+@pytest.mark.parametrize("read_ahead", [None, True])
+def test_a_source_that_raises_loses_no_photo(captioner, photos, read_ahead):
+    def failing():
+        yield from photos[:5]
+        raise OSError("unplugged")
+
+    results = captioner.caption_many(failing(), read_ahead=read_ahead)
+    assert list(map(str, islice(results, 5))) == list(map(str, captioner.caption_many(photos[:5])))
+    with pytest.raises(OSError, match="unplugged"):
+        next(results)
+
+
+def test_a_source_may_be_tied_to_its_thread(captioner, photos):
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.execute("create table photos (content)")
+        database.executemany("insert into photos values (?)", [(photo.read_bytes(),) for photo in photos])
+        results = captioner.caption_many(row[0] for row in database.execute("select content from photos"))
+        assert list(map(str, results)) == list(map(str, captioner.caption_many(photos)))
 
 
 def test_one_banned_word_may_be_a_string(captioner, photos):

@@ -2,11 +2,15 @@
 
 import os
 import threading
-from collections.abc import Generator, Iterable, Iterator, Sequence
+import time
+from collections import deque
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, Self, TypedDict, Unpack
+
+import numpy as np
 
 from captk.deploy.export import find_bundle
 from captk.pytorch_backends.routes import ROUTES
@@ -20,6 +24,8 @@ from captk_engines.search_options import SearchOptions
 from captk_engines.selection import select
 
 _MOST_THREADS = 16
+_READY_SECONDS = 0.005  # An iterator that takes longer over a photo was waiting for it.
+_READY_IN_A_ROW = 16
 _CLOSED = "this Captioner is closed; load another with Captioner.load"
 
 
@@ -78,15 +84,22 @@ class Captioner:
             return self._run([self.load_pixels(image)], search)[0]
 
     def caption_many(
-        self, images: Iterable[Photo], beam: int = 3, **options: Unpack[SearchKeywords]
+        self,
+        images: Iterable[Photo],
+        beam: int = 3,
+        *,
+        read_ahead: bool | None = None,
+        **options: Unpack[SearchKeywords],
     ) -> Generator[Caption | PhotoError, None, None]:
         """Yield, in order, each photo's caption or the error that kept it from being read.
 
-        `images` may be endless: it is read a few batches ahead, and those are decoded in threads.
+        `images` may be endless, and is used only from the calling thread. If it raises, the photos that it gave are
+        captioned first. Reading ahead lets batches form, but no result can be given while `images` is waited for. So by
+        default a list is read ahead, and an iterator only while it has long had every photo ready.
         """
         if isinstance(images, str | bytes | os.PathLike) or hasattr(images, "read"):
             raise UsageError("caption_many takes a list or an iterator of photos; for one photo, call caption")
-        return self._stream(iter(images), search_options(beam, **options))
+        return self._stream(_Source(images, read_ahead), search_options(beam, **options))
 
     def load_pixels(self, image: Photo) -> list[Pixels]:
         return load_pixels(image, self._sizes)
@@ -127,29 +140,64 @@ class Captioner:
         with self._turn:
             return self.runner.caption(photos, options)
 
-    def _stream(self, images: Iterator[Photo], search: SearchOptions) -> Generator[Caption | PhotoError, None, None]:
+    def _stream(self, source: "_Source", search: SearchOptions) -> Generator[Caption | PhotoError, None, None]:
         at_once = 2 * self.runner.backend.max_batch  # A GPU uploads one batch while it works on the other.
         pool = ThreadPoolExecutor(min(cpu_threads() or usable_cores(), _MOST_THREADS), "captk-decode")
-
-        def start(image: Photo) -> Future[list[Pixels] | PhotoError]:
-            loading = pool.submit(self._try_load, image)
-            if not isinstance(image, str | bytes | os.PathLike):
-                loading.result()  # Once asked for the next, the caller may close this image or reuse its buffer.
-            return loading
-
+        waiting: deque[Future[list[Pixels] | PhotoError]] = deque()
         try:
-            ahead = [start(image) for image in islice(images, at_once)]
-            while ahead:
-                current, ahead = ahead, [start(image) for image in islice(images, at_once)]
-                with self._in_flight():  # Not while `images` or the caller runs: either may wait for ever.
-                    loaded = [loading.result() for loading in current]
+            while True:
+                while len(waiting) < (2 * at_once if source.is_ready else 1) and (taken := source.take()):
+                    waiting.append(pool.submit(self._try_load, taken[0]))
+                    if source.may_reuse(taken[0]):
+                        waiting[-1].result()
+                if not waiting:
+                    break
+                with self._in_flight():  # Not while the source or the caller runs: either may wait for ever.
+                    loaded = [waiting.popleft().result() for _ in range(min(at_once, len(waiting)))]
                     captions = iter(self._run([photo for photo in loaded if isinstance(photo, list)], search))
                 yield from (photo if isinstance(photo, PhotoError) else next(captions) for photo in loaded)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+        if source.error:
+            raise source.error
 
     def _try_load(self, image: Photo) -> list[Pixels] | PhotoError:
         try:
             return self.load_pixels(image)
         except PhotoError as error:
             return error
+
+
+class _Source:
+    """The caller's photos, and whether the next is likely to be there already.
+
+    A thread that waited for them would make that guess needless, but cursors, cameras and windows often work only in
+    the thread that made them.
+    """
+
+    def __init__(self, images: Iterable[Photo], read_ahead: bool | None) -> None:
+        self._images: Iterator[Photo] = iter(images)
+        self._is_list = isinstance(images, list | tuple)
+        self._read_ahead = True if read_ahead is None and isinstance(images, Collection) else read_ahead
+        self._ready_in_a_row = 0
+        self.error: Exception | None = None
+
+    @property
+    def is_ready(self) -> bool:
+        return self._ready_in_a_row > _READY_IN_A_ROW if self._read_ahead is None else self._read_ahead
+
+    def take(self) -> list[Photo]:
+        """The next photo, or none after the last or an error."""
+        asked, taken = time.perf_counter(), []
+        try:
+            taken = list(islice(self._images, 1))
+        except Exception as error:
+            self.error = error
+        if not taken:
+            self._images = iter(())
+        self._ready_in_a_row = self._ready_in_a_row + 1 if time.perf_counter() - asked < _READY_SECONDS else 0
+        return taken
+
+    def may_reuse(self, image: Photo) -> bool:
+        """Whether it may be closed or overwritten, or given again, once the next is asked for."""
+        return not (isinstance(image, str | bytes | os.PathLike) or (self._is_list and isinstance(image, np.ndarray)))

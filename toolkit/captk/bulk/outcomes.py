@@ -45,7 +45,7 @@ def outcomes_of(
             stamps.append(stamp)
             yield piped if photo == STDIN else photo
 
-    with closing(captioner.caption_many(sources(), **asdict(search))) as captions:
+    with closing(captioner.caption_many(sources(), read_ahead=True, **asdict(search))) as captions:
         for outcome in captions:
             yield outcome, stamps.popleft()
 
