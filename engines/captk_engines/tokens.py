@@ -1,6 +1,7 @@
 """Texts as the token ids that SigLIP's text half reads."""
 
 import string
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,21 +16,31 @@ _END = 1  # Also the padding.
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
+def require_words(text: str) -> None:
+    if not any(unicodedata.category(char)[0] in "LNS" for char in text.translate(_NO_PUNCTUATION)):
+        raise UsageError(f"the text {text[:40]!r} has no words; describe a photo, as in 'a dog on a beach'")
+
+
+def is_in_latin_script(text: str) -> bool:
+    """Whether at least half of its letters are."""
+    latin = ["LATIN" in unicodedata.name(char, "") for char in text if char.isalpha()]
+    return 2 * sum(latin) >= len(latin)
+
+
 class TextTokenizer:
     def __init__(self, file: Path) -> None:
         try:
             from tokenizers import Tokenizer
         except ImportError as error:
-            raise CaptkError("reading texts needs a package that is not installed; pip install tokenizers") from error
+            raise CaptkError("finding needs tokenizers, which is not installed; pip install './lean[find]'") from error
         self._tokenizer = Tokenizer.from_buffer(file.read_bytes())
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.int32]:
         """(texts, TOKENS). Case and punctuation make no difference."""
         rows = np.full((len(texts), TOKENS), _END, np.int32)
         for row, text in zip(rows, texts, strict=True):
+            require_words(text)
             ids = self._tokenizer.encode(text.encode(errors="replace").decode().translate(_NO_PUNCTUATION)).ids
-            if len(ids) < 2:
-                raise UsageError(f"the text {text[:40]!r} has no words; describe a photo, as in 'a dog on a beach'")
             if len(ids) > TOKENS:
                 raise UsageError(
                     f"the text that begins {text[:40]!r} has {len(ids)} tokens, and the model reads {TOKENS} "

@@ -27,6 +27,9 @@ from .deploy.verify import Verification as Verification
 from .deploy.verify import verify as verify
 from .evaluation import Evaluation as Evaluation
 from .evaluation import evaluate as evaluate
+from .find.album import Album as Album
+from .find.album import Match as Match
+from .find.finder import Finder as Finder
 from .server.running import serve as serve
 from .server.settings import ServerSettings as ServerSettings
 from .store.checkpoint import Checkpoint as Checkpoint

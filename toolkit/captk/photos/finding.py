@@ -1,7 +1,7 @@
 """The one folder walk, and the photos that a list of files and folders stands for."""
 
 # Paths stay strings, spelt as they were given.
-# ruff: noqa: PTH100, PTH112, PTH116, PTH118
+# ruff: noqa: PTH100, PTH112, PTH116, PTH118, PTH119
 
 import os
 import re
@@ -108,9 +108,14 @@ def walk(root: str | os.PathLike[str]) -> Iterator[Listing]:
 def find_photos(paths: Iterable[str]) -> Iterator[str | NoPhotos]:
     """Each photo's path, in a fixed order."""
     for path in paths:
-        if path == STDIN:
-            yield path
-        elif os.path.isdir(path):
+        for found in [("", [path])] if path == STDIN else find_by_folder([path]):
+            yield from [found] if isinstance(found, NoPhotos) else (found[0] + name for name in found[1])
+
+
+def find_by_folder(paths: Iterable[str]) -> Iterator[tuple[str, list[str]] | NoPhotos]:
+    """The same, a folder at a time: how its photos' paths begin, and their names."""
+    for path in paths:
+        if os.path.isdir(path):
             found = _photos_under(path)
             advice = "has no JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP or GIF files; name files with other endings"
             yield next(found, NoPhotos(path, f"{printable(path)} {advice} one by one"))
@@ -118,7 +123,8 @@ def find_photos(paths: Iterable[str]) -> Iterator[str | NoPhotos]:
         elif not has_photo_suffix(path) and (error := check_file(path)):
             yield NoPhotos(path, str(error))
         else:
-            yield path
+            name = os.path.basename(path)
+            yield path.removesuffix(name), [name]
 
 
 class Identities:
@@ -146,19 +152,22 @@ def _folder_identity(folder: str) -> Hashable:
     return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(folder)
 
 
-def _photos_under(root: str) -> Iterator[str | NoPhotos]:
+def _photos_under(root: str) -> Iterator[tuple[str, list[str]] | NoPhotos]:
     unreadable: Counter[str] = Counter()
     in_cloud = 0
     for listing in walk(root):
         if listing.error:
             yield NoPhotos(listing.folder, listing.error)
+        photos = []
         for name in listing.files:
             if (suffix := _suffix(name)) in PHOTO_SUFFIXES:
-                yield os.path.join(listing.folder, name)
+                photos.append(name)
             elif suffix in _UNREADABLE_SUFFIXES:
                 unreadable[suffix] += 1
             elif suffix == ".icloud":
                 in_cloud += has_photo_suffix(name.removesuffix(suffix))
+        if photos:
+            yield os.path.join(listing.folder, ""), photos
     if unreadable:
         counts = ", ".join(f"{count} {suffix}" for suffix, count in unreadable.most_common())
         log.warning(f"passed over images in {printable(root)} that captk cannot read ({counts}); save them as JPEG")

@@ -7,6 +7,9 @@ nothing is lost: every caption then counts as someone else's.
 import hashlib
 import os
 import stat
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from enum import Enum, auto
 from functools import cache
@@ -18,6 +21,7 @@ from captk_engines.images import printable
 from captk_engines.storage import sha256_of, write_whole
 
 SIDECAR_LEDGER = ".captk-sidecars"
+_STAMPS_AHEAD = 16
 
 
 class Stamp(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -37,6 +41,16 @@ def stamp_of(photo: str, known: Stamp | None = None) -> Stamp | None:
         return Stamp(*marks, sha256_of(Path(photo))[:24]) if stat.S_ISREG(status.st_mode) else None
     except (OSError, ValueError):
         return None
+
+
+def stamps_of(photos: Sequence[str]) -> Iterator[Stamp | None]:
+    """In order. The next few are read in threads meanwhile."""
+    with ThreadPoolExecutor(4, "captk-stamp") as pool:
+        ahead = deque(pool.submit(stamp_of, photo) for photo in photos[:_STAMPS_AHEAD])
+        for following in range(_STAMPS_AHEAD, _STAMPS_AHEAD + len(photos)):
+            if following < len(photos):
+                ahead.append(pool.submit(stamp_of, photos[following]))
+            yield ahead.popleft().result()
 
 
 def digest(text: str) -> str:

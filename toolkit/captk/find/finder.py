@@ -1,0 +1,163 @@
+"""`Finder`: the vectors of photos and texts, and searches of files and folders."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from typing import Self, TypeAlias
+
+import numpy as np
+
+from captk.captioner import Captioner
+from captk.deploy.export import lock_of
+from captk.deploy.text import find_text_half, require_vectors
+from captk.find.album import Album, Matches, require_top, unpack
+from captk.find.index import Index
+from captk.find.updating import Update
+from captk.photos.ledger import stamp_of
+from captk.pytorch_backends.routes import ROUTES
+from captk.store.finding import index_folder
+from captk.store.locate import Model, find_folder, is_bundle
+from captk_engines.bundle import Bundle
+from captk_engines.errors import CaptkError, UsageError
+from captk_engines.images import Photo, PhotoError, check_file, load_pixels, printable
+from captk_engines.progress import log
+from captk_engines.routes import AUTO, matching
+from captk_engines.storage import locked
+from captk_engines.text import TextEncoder, Vectors
+from captk_engines.tokens import TextTokenizer, is_in_latin_script, require_words
+
+Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+_CLOSED = "this Finder is closed; make another"
+
+
+class Finder:
+    """Each half of the model is loaded when it is first needed. Threads may share one.
+
+    The arguments are those of `Captioner.load`. Given a `Captioner` as the model, it uses that, and never closes it.
+    """
+
+    def __init__(self, model: Model | Captioner = None, backend: str = AUTO, precision: str = AUTO) -> None:
+        matching(ROUTES, backend, precision)
+        self._shared = self._captioner = model if isinstance(model, Captioner) else None
+        self._model = (model.runner.bundle.folder if isinstance(model, Captioner) else find_folder(model)).absolute()
+        self._route = backend, precision
+        require_vectors(self._model)
+        self._tokenizer: TextTokenizer | None = None
+        self._text: TextEncoder | None = None
+        self._photo_turn, self._text_turn = threading.Lock(), threading.Lock()
+        self._closed = False
+
+    def text_vectors(self, texts: Iterable[str]) -> Vectors:
+        """(texts, width). Its product with a photo's vector is their similarity."""
+        if isinstance(texts, str) or not (texts := list(texts)):
+            raise UsageError("text_vectors takes a list of one text or more")
+        for text in texts:
+            require_words(text)
+        with self._text_turn:
+            if self._closed:
+                raise UsageError(_CLOSED)
+            if self._text is None or self._tokenizer is None:
+                files = find_text_half(Bundle.open(self._model) if is_bundle(self._model) else None)
+                self._tokenizer, self._text = files.tokenizer(), TextEncoder(files, self._route[0])
+            return self._text(self._tokenizer(texts))
+
+    def photo_vectors(self, photos: Iterable[Photo]) -> Vectors:
+        """(photos, width). Raises `PhotoError` at one that cannot be read. The index is not used."""
+        vectors = []
+        with closing(self._photo_model().caption_many(photos, beam=1, max_length=1)) as captions:
+            for caption in captions:
+                if isinstance(caption, PhotoError):
+                    raise caption
+                vectors.append(caption.vector)
+        if not vectors:
+            raise UsageError("photo_vectors takes a list of one photo or more")
+        return np.array(vectors)
+
+    def known_vector(self, photo: Photo) -> np.ndarray:
+        """A photo's vector: from the index if it is there, which spares loading the model."""
+        if isinstance(photo, str | os.PathLike) and (stamp := stamp_of(os.fspath(photo))):
+            with Index.open(index_folder(self._model)) as index:
+                if seen := index.by_content(stamp.content):
+                    return unpack(seen.vector)
+        return self.photo_vectors([photo])[0]
+
+    def album(self, paths: Paths, stop: threading.Event | None = None) -> Album:
+        """Index what is new or changed in these files and folders, forget what is gone, and hold the rest for searches.
+
+        Setting `stop` from another thread ends the indexing early, with the photos that are done so far.
+        """
+        return self._album(_listed(paths), stop or threading.Event(), lambda: None)
+
+    def find(self, text: str, paths: Paths, top: int = 10) -> Matches:
+        """The photos that `text` describes best, best first. For many searches, keep an `album`."""
+        require_top(top)
+        require_words(text)
+        names = _listed(paths)
+        with ThreadPoolExecutor(1, "captk-text") as pool:
+            query = pool.submit(self.text_vectors, [text])
+            album = self._album(names, threading.Event(), query.result)  # A bad text should not wait for the indexing.
+        if not is_in_latin_script(text):
+            log.warning("the model learnt from English, and makes little of other scripts; describe it in English")
+        return album.nearest(query.result()[0], top)
+
+    def like(self, photo: Photo, paths: Paths, top: int = 10) -> Matches:
+        """The photos that are most like this one, which may be among them or not."""
+        require_top(top)
+        names = _listed(paths)
+        if isinstance(photo, str | os.PathLike) and (error := check_file(os.fspath(photo))):
+            raise error
+        return self._album(names, threading.Event(), lambda: load_pixels(photo, [1])).like(photo, top)
+
+    def close(self) -> None:
+        with self._photo_turn, self._text_turn:
+            if self._captioner and not self._shared:
+                self._captioner.close()
+            self._closed, self._captioner, self._text = True, None, None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _photo_model(self) -> Captioner:
+        with self._photo_turn:
+            if self._closed:
+                raise UsageError(_CLOSED)
+            if self._captioner is None:
+                self._captioner = Captioner.load(self._model, *self._route)
+                log.debug("%s", self._captioner.describe())
+            return self._captioner
+
+    def _album(self, paths: list[str], stop: threading.Event, before_indexing: Callable[[], object]) -> Album:
+        folder = index_folder(self._model)
+        with Index.open(folder) as index:
+            update = Update(index, paths)
+            update.scan()
+            if not (update.new or update.shelf.paths or update.shelf.unreadable):
+                raise CaptkError(update.problems[0])
+            for problem in update.problems:
+                log.warning(f"skipped: {problem}")
+            if update.new:
+                before_indexing()
+                # A second command on the same album waits, and then finds the work done. One on another does not wait.
+                with locked(lock_of(Path(folder, "\n".join(sorted(map(os.path.realpath, paths))).lstrip(os.sep)))):
+                    update.add(self._photo_model, stop)
+            if not stop.is_set():
+                update.forget()
+        if not update.shelf.paths and not stop.is_set():
+            raise CaptkError(f"no photo in {printable(paths[0])} could be read; captk caption says why")
+        return Album(self, update.shelf, update.problems)
+
+
+def _listed(paths: Paths) -> list[str]:
+    names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    if not names:
+        raise UsageError("name the photos or folders to search")
+    if not any(map(os.path.lexists, names)):
+        raise CaptkError(f"{printable(names[0])} does not exist; check the path, and that its drive is connected")
+    return names
