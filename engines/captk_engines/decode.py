@@ -15,7 +15,6 @@ from captk_engines.manifest import VECTOR, Variant
 from captk_engines.search_options import IMPOSSIBLE, SearchOptions
 from captk_engines.words import join_words
 
-_FORCED = 15.0  # An alternative this far below the best holds a word that naming kept out: "a chart on a table".
 UNSURE = 0.5  # A caption with less confidence is more likely wrong than right.
 
 
@@ -114,8 +113,7 @@ class Runner:
             ]
             if not ranked:
                 raise UsageError("no caption keeps to these bans and lengths; ban fewer words, or allow other lengths")
-            least = IMPOSSIBLE if confidence is None else ranked[0][1] - _FORCED
-            others = tuple(Caption(text, score, (), confidence) for text, score in ranked[1:] if score > least)
+            others = tuple(Caption(text, score, (), confidence) for text, score in ranked[1:])
             captions.append(Caption(*ranked[0], others, confidence, vector))
         return captions
 

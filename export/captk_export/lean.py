@@ -23,6 +23,8 @@ def lean_modules(root: nn.Module) -> Iterator[None]:
                 stack.enter_context(patch.object(module, "_attn", _swin_attention(module)))
             elif kind == "timm.models.pvt_v2.Attention" and module.pool is None:
                 stack.enter_context(patch.object(module, "forward", _pvt_attention(module)))
+            elif kind == "transformers.models.siglip.modeling_siglip.SiglipMultiheadAttentionPoolingHead":
+                stack.enter_context(patch.object(module.attention, "forward", _probe_attention(module)))
         for source in {sys.modules[type(module).__module__] for module in root.modules()}:
             if own := getattr(source, "create_bidirectional_mask", None):
                 stack.enter_context(patch.object(source, "create_bidirectional_mask", _only_real_masks(own)))
@@ -104,6 +106,24 @@ def _pvt_attention(attention: Any) -> Layer:
             source = attention.norm(patches.reshape(x.shape[0], -1, len(weight)) @ weight + reduce.bias)
         mixed = _attention(project_query(x), project_key(source), project_value(source), None)
         return attention.proj(mixed.transpose(1, 2).flatten(2))
+
+    return forward
+
+
+def _probe_attention(head: Any) -> Callable[..., tuple[Tensor, None]]:
+    """SigLIP pools with one fixed query, so the tokens need no keys, and can be averaged before they become values."""
+    attention = head.attention
+    heads, width = attention.num_heads, attention.head_dim
+    to_query, to_key, to_value = attention.in_proj_weight.chunk(3)
+    query_bias, _, value_bias = attention.in_proj_bias.chunk(3)  # The keys' bias adds the same to every score.
+    query = (to_query @ head.probe.flatten() + query_bias).view(heads, width, 1) * width**-0.5
+    to_scores = (query * to_key.unflatten(0, (heads, width))).sum(1).T.contiguous()  # (channels, heads)
+    to_value, value_bias = to_value.T.contiguous(), value_bias.clone()
+    own = torch.eye(heads, device=query.device).repeat_interleave(width, 1)  # Each head's share of the values.
+
+    def forward(probe: Tensor, tokens: Tensor, same_tokens: Tensor) -> tuple[Tensor, None]:
+        pooled = (tokens @ to_scores).mT.softmax(-1) @ tokens  # (batch, heads, channels)
+        return attention.out_proj((pooled @ to_value * own).sum(1, keepdim=True) + value_bias), None
 
     return forward
 

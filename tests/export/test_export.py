@@ -14,6 +14,7 @@ from msgspec.structs import replace
 import captk
 from captk.deploy.export import write_model
 from captk.models.model import CaptionModel
+from captk.selftest.pytorch_checks import small_encoder
 from captk_engines.bundle import Bundle, editing
 from captk_engines.copying import copy_bundle, is_whole
 from captk_export import writer
@@ -38,6 +39,14 @@ def test_the_papers_families_export_with_their_lean_attention(tmp_path):
     bundle = write_model(model, tmp_path / "bundle")
     assert "random weights" in bundle.manifest.description
     assert bundle.manifest.fp32.checks[0].similarity > 0.99999
+
+
+@pytest.mark.slow
+def test_the_shipped_families_export_with_their_lean_attention(tmp_path):
+    recipe = captk.load_recipe("quick", encoders=[small_encoder("siglip"), small_encoder("dinov2")], names=False)
+    bundle = write_model(CaptionModel.with_random_weights(recipe, words=200), tmp_path / "bundle")
+    assert bundle.manifest.fp32.checks[0].similarity > 0.99999
+    assert "IsNaN" not in {node.op_type for node in onnx.load(bundle.file("encoder.onnx")).graph.node}
 
 
 @pytest.mark.slow

@@ -49,6 +49,18 @@ def test_each_names_things_that_coco_lacks(name, data):
 
 @pytest.mark.hub
 @pytest.mark.slow
+@pytest.mark.parametrize("beam", [1, 3])
+def test_a_tight_limit_gives_a_shorter_caption_and_not_a_broken_one(beam, data):
+    captions = json.loads((data / "coco/val.json").read_text())
+    tennis = {row["image_id"] for row in captions["annotations"] if "swinging a tennis" in row["caption"]}
+    photos = [data / "coco/images" / image["file_name"] for image in captions["images"] if image["id"] in tennis]
+    said = [caption.text for caption in captk.Captioner.load("fast").caption_many(photos, beam, max_length=5)]
+    assert len(said) == 3
+    assert {text.split()[-1] for text in said} <= {"man", "woman", "girl", "player", "racket", "ball", "court"}, said
+
+
+@pytest.mark.hub
+@pytest.mark.slow
 def test_fp32_graphs_say_the_same_words_as_pytorch_on_200_photos(data):
     """Greedy and beam, alone and in batches. CAPTK_TEST_MODEL=default takes twice as long."""
     model = os.environ.get("CAPTK_TEST_MODEL", "fast")

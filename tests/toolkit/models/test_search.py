@@ -1,6 +1,7 @@
 """The step module against a beam search written plainly, a sentence at a time, on PyTorch's own LSTM."""
 
 import itertools
+import math
 
 import pytest
 import torch
@@ -39,13 +40,27 @@ def next_log_probs(decoder, memory, said):
     return decoder.output(decoder.combine(state[0][None], memory))[0, 0].log_softmax(0).tolist()
 
 
-def allowed(said, word, vocabulary, banned, shortest, longest):
+def echoes(said):
     pairs = list(itertools.pairwise(said))
-    echo = bool(pairs) and pairs[-1] in pairs[:-1]
+    return bool(pairs) and pairs[-1] in pairs[:-1]
+
+
+def closers(vocabulary):
+    return set(vocabulary.closing) or set(range(1, 10)) - set(vocabulary.dangling)
+
+
+def is_whole(said, log_probs, vocabulary, shortest):
+    further = sum(math.exp(log_probs[word]) for word in closers(vocabulary))
+    chance = 1 - further if said and said[-1] in closers(vocabulary) else math.exp(log_probs[END])
+    return chance > 0.5 and len(said) >= shortest and not echoes(said)
+
+
+def allowed(said, word, kept, vocabulary, banned, shortest, longest):
+    """`kept` is the length at which the beam last could have stopped, before this word."""
     dangles = bool(said) and said[-1] in vocabulary.dangling
     if word == END:
-        return len(said) >= shortest and not echo and not dangles
-    final = len(said) + 1 == longest
+        return len(said) == longest or (len(said) >= shortest and not echoes(said) and not dangles)
+    final = len(said) + 1 == longest and not kept
     triples = list(zip(said, said[1:], said[2:], strict=False))
     return not (
         word == UNKNOWN
@@ -54,25 +69,30 @@ def allowed(said, word, vocabulary, banned, shortest, longest):
         or (said[-1:] == [word] and (word not in vocabulary.doubling or said[-2:-1] == [word]))
         or (word in said and word not in vocabulary.repeatable)
         or (*said[-2:], word) in triples
-        or (word in vocabulary.dangling and (final or (echo and not dangles)))
-        or (final and (*said[-1:], word) in pairs)
+        or (word in vocabulary.dangling and echoes(said) and not dangles)
+        or (final and word in set(vocabulary.dangling) - closers(vocabulary))
+        or (final and (*said[-1:], word) in itertools.pairwise(said))
     )
 
 
 def reference(decoder, memory, vocabulary, beam, banned, shortest, longest):
-    beams = [(0.0, [], False)]
-    while not all(ended for _, _, ended in beams):
-        grown = []
-        for score, said, ended in beams:
+    beams = [(0.0, [], False, 0)]
+    while not all(ended for _, _, ended, _ in beams):
+        grown, cut_short = [], []
+        for score, said, ended, kept in beams:
             if ended:
-                grown.append((score, said, True))
+                grown.append((score, said, True, kept))
                 continue
-            for word, log_prob in enumerate(next_log_probs(decoder, memory, said)):
-                if allowed(said, word, vocabulary, banned, shortest, longest):
-                    longer = said if word == END else [*said, word]
-                    grown.append((score + log_prob, longer, word == END))
-        beams = sorted(grown, key=lambda candidate: -candidate[0])[:beam]
-    return beams
+            log_probs = next_log_probs(decoder, memory, said)
+            kept = len(said) if is_whole(said, log_probs, vocabulary, shortest) else kept
+            if len(said) == longest and 0 < kept < longest:
+                cut_short.append((score + log_probs[END], said[:kept], True, kept))
+                continue
+            for word, log_prob in enumerate(log_probs):
+                if allowed(said, word, kept, vocabulary, banned, shortest, longest):
+                    grown.append((score + log_prob, said if word == END else [*said, word], word == END, kept))
+        beams = cut_short[:1] if len(cut_short) == len(beams) else sorted(grown, key=lambda one: -one[0])[:beam]
+    return [found[:3] for found in beams]
 
 
 def run(step, memory, beam, banned, limits):
@@ -100,15 +120,15 @@ some_words = st.frozensets(st.integers(2, 9), max_size=8)
     dangling=st.frozensets(st.integers(2, 9), max_size=3),
     once_only=some_words,
     doubling=some_words,
+    closing=st.frozensets(st.integers(2, 9), max_size=4),
     banned=st.frozensets(st.integers(2, 9), max_size=4),
 )
 def test_search_equals_the_plain_reference(
-    kind, seed, beam, wanted, photos, end_bias, lengths, dangling, once_only, doubling, banned
+    kind, seed, beam, wanted, photos, end_bias, lengths, dangling, once_only, doubling, closing, banned
 ):
     repeatable = tuple(set(range(2, 10)) - once_only)
-    vocabulary = Vocabulary(
-        ("<end>", "<unk>", *"abcdefgh"), tuple(dangling), repeatable, HISTORY, tuple(doubling - once_only)
-    )
+    words = ("<end>", "<unk>", *"abcdefgh")
+    vocabulary = Vocabulary(words, tuple(dangling), repeatable, HISTORY, tuple(doubling - once_only), tuple(closing))
     decoder, memory = make(kind, seed, 10, photos, end_bias)
     step, wanted = SearchStep(decoder, vocabulary), min(wanted, beam)
     state, rest = run(step, memory, beam, banned, [*lengths, wanted])
@@ -130,8 +150,9 @@ def test_a_caption_comes_back_when_no_beam_ends_and_holds_no_loop():
     decoder, memory = make("merge", 0, 30, 4, end_bias=-50)
     decoder.output.bias[[UNKNOWN, 2, 3]] += 30  # Left alone, it would say these three for ever.
     vocabulary = Vocabulary(("<end>", "<unk>", *map(str, range(28))), (2,), (2, 3), 20)
-    for said in SearchStep(decoder, vocabulary).search(memory, beam=3)[:, 0].tolist():
+    for tokens in SearchStep(decoder, vocabulary).search(memory, beam=3)[:, 0].tolist():
+        said = vocabulary.encode(vocabulary.decode(tokens))[:-1]
         triples = list(zip(said, said[1:], said[2:], strict=False))
         assert min(said) > UNKNOWN
-        assert len(set(triples)) == len(triples) == 18
+        assert len(set(triples)) == len(triples) > 10
         assert said[-1] != 2

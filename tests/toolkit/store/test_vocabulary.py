@@ -32,6 +32,13 @@ def test_the_rules_come_from_the_captions():
     assert len(vocabulary.words) - len(vocabulary.unsayable) == 5
 
 
+def test_a_caption_may_be_cut_after_a_noun_even_one_that_ends_none():
+    texts = ["a man on a mat", "a cat on a red mat", "a mat on a cat", "a cat by a mat", "a man by a bunch of cat"]
+    vocabulary = Vocabulary.from_captions([split_words(text) for text in texts] * 20, min_count=1)
+    assert "man" in vocabulary.decode(vocabulary.dangling)
+    assert set(vocabulary.decode(vocabulary.closing)) == {"man", "cat", "mat"}
+
+
 def test_a_small_set_keeps_its_rare_words():
     assert "zebra" in Vocabulary.from_captions([["a", "zebra"], ["a", "cow"]], min_count=4).words
 

@@ -10,13 +10,17 @@ from captk.store.vocabulary import BOUNDARY, UNKNOWN, Vocabulary
 from captk_engines.manifest import SLOT
 from captk_engines.search_options import IMPOSSIBLE
 
+_WHOLE = 0.5
+_FORCED = 15.0  # A beam this far below the best holds a word that naming kept out: "a chart on a table".
+
 
 class SearchStep(nn.Module):
     """Extends each live beam by a word and keeps the best. A beam's score is the sum of its log-probabilities.
 
     The state starts as zeros:
 
-    - `state` (batch, beam, 2 * width): the LSTM's hidden and cell values.
+    - `state` (batch, beam, 2 * width + 1): the LSTM's hidden and cell values, then how many words the beam had when
+      it last could have stopped.
     - `tokens` (batch, beam, max_length): the words so far, at the right-hand end, with zeros before them.
     - `scores` (batch, beam): best first.
     - `ended` (batch, beam): 1 once a beam takes no more words.
@@ -26,13 +30,17 @@ class SearchStep(nn.Module):
 
     No caption holds a word twice unless it is repeatable, a word twice running unless it is doubling, or three words
     in a row twice. None ends on a dangling word. A pair of words said again must lead on to a word that does not
-    dangle, which allows "a train at a train station" but not "a train and a train in the rain". A caption of the most
-    words still pays for its end, in one further step, so that a whole one beats one cut short.
+    dangle, which allows "a train at a train station" but not "a train and a train in the rain".
+
+    A beam that reaches the most words in mid-phrase, as "a man swinging a tennis" does, gives way to any other. If all
+    do, the best goes back to where it last could have stopped: "a man". Its score stays that of the longer one.
 
     If the vocabulary ends with the slot, the memory is followed by the photo's names: see `Slot`.
     """
 
     dangling: Tensor
+    unfinished: Tensor
+    closing: Tensor
     doubling: Tensor
     once_only: Tensor
     unsayable: Tensor
@@ -52,6 +60,9 @@ class SearchStep(nn.Module):
             return torch.zeros(len(vocabulary.words)).index_fill(0, torch.tensor(ids, dtype=torch.long), 1.0)
 
         self.register_buffer("dangling", mask(*vocabulary.dangling))
+        closing = mask(*vocabulary.closing, *filter(None, [self.slot])) if vocabulary.closing else 1 - self.dangling
+        self.register_buffer("closing", closing.index_fill(0, torch.tensor(BOUNDARY), 0.0))
+        self.register_buffer("unfinished", self.dangling * (1 - closing))
         self.register_buffer("doubling", mask(*vocabulary.doubling))
         self.register_buffer("once_only", 1 - mask(*vocabulary.repeatable))
         self.register_buffer("unsayable", mask(*(id for id in vocabulary.unsayable if id != self.slot)))
@@ -76,7 +87,8 @@ class SearchStep(nn.Module):
         if slot:
             memory, known, banned = slot.memory, tokens.clamp(max=slot.id), banned[: slot.id + 1]
         gates = decoder.read(known[..., -1], decoder.word_offset(memory))
-        hidden, cell = decoder.advance(gates, *state.split([decoder.shape.width] * 2, -1))
+        hidden, cell, kept = state.split([decoder.shape.width] * 2 + [1], -1)
+        hidden, cell = decoder.advance(gates, hidden, cell)
         logits = decoder.output(decoder.combine(hidden, memory)).float()
         if slot:  # As a matrix: with three axes, OpenVINO would copy it into a blocked layout and back.
             biased = logits.flatten(0, 1) + slot.bias.expand_as(logits).flatten(0, 1)
@@ -87,15 +99,27 @@ class SearchStep(nn.Module):
         rank = torch.arange(beam, dtype=torch.int32, device=tokens.device)
         length = (tokens != BOUNDARY).to(torch.int32).sum(-1, keepdim=True, dtype=torch.int32)  # (batch, beam, 1)
         room = limits[1] - length
-        ruled_out, no_dangling = self._rules(tokens, known, length < limits[0], room == 1)
-        log_probs = log_probs + (banned + self.unsayable + no_dangling.float() * self.dangling) * IMPOSSIBLE
-        log_probs = log_probs + (room == 0).float() * self.stay
+        over, full, kept = ended[..., None] != 0, room == 0, kept.to(torch.int32)
+        echoes, dangles, too_short = _echoes(tokens), _is(self.dangling, known[..., -1:]), length < limits[0]
+        whole = self._whole(known[..., -1:], log_probs) & ~(too_short | echoes)
         if slot:
-            barred, due = slot.rules(tokens, _is(self.leads, known[..., -1:]), room)
-            ruled_out = torch.cat([ruled_out, barred], -1)
+            whole = whole & ~slot.owed(tokens)
+        kept = torch.where(whole, length, kept)
+        cut = (length - kept) * (full & ~over & (kept > 0)).to(torch.int32)
+        others = ((cut == 0) & (scores[..., None] > IMPOSSIBLE / 2)).to(torch.int32).amax(1, keepdim=True) > 0
+        no_end = ((cut > 0) & (others | (rank[:, None] > 0))) | (~full & (too_short | echoes | dangles))
+        last_word = (room == 1) & (kept == 0)  # With nowhere to go back to, it must be a word to end on.
+        end = (~no_end).to(torch.int32) * UNKNOWN  # The end's id is 0.
+        ruled_out = torch.cat([self._repeats(tokens, known, last_word), end], -1)
+
+        barred = banned + self.unsayable + (echoes & ~dangles).float() * self.dangling
+        barred = barred + last_word.float() * self.unfinished
+        log_probs = log_probs + barred * IMPOSSIBLE + full.float() * self.stay
+        if slot:
+            not_yet, due = slot.rules(tokens, _is(self.leads, known[..., -1:]), room)
+            ruled_out = torch.cat([ruled_out, not_yet], -1)
             log_probs = log_probs + due.float() * self.only_slot
         log_probs = log_probs.scatter(2, ruled_out.long(), IMPOSSIBLE)
-        over = ended[..., None] != 0
         twin = (length == 0) & (rank[:, None] > 0)  # The beams all start alike, so only the first may grow.
         totals = torch.where(over, self.stay, log_probs) + (scores[..., None] + twin.float() * IMPOSSIBLE)
         scores, parent, word = top_words(totals)
@@ -104,23 +128,26 @@ class SearchStep(nn.Module):
         def inherit(values: Tensor) -> Tensor:
             return values.gather(1, parent.expand(-1, -1, values.shape[2]))
 
-        state = inherit(torch.where(over, state, torch.cat([hidden, cell], -1).to(state.dtype)))
-        tokens = inherit(tokens)
-        impossible = scores[..., None] < IMPOSSIBLE / 2  # Fewer words were allowed than there are beams.
-        stops = (word == BOUNDARY) | impossible
+        state = inherit(
+            torch.where(over, state, torch.cat([part.to(state.dtype) for part in (hidden, cell, kept)], -1))
+        )
         if slot:
-            tokens = slot.append(tokens, word, stops)
-        else:
-            tokens = torch.where(stops, tokens, torch.cat([tokens[..., 1:], word], -1))
+            scores = scores + (slot.used[..., 0] & (scores < scores[:, :1] - _FORCED)).float() * IMPOSSIBLE
+        stops = (word == BOUNDARY) | (scores[..., None] < IMPOSSIBLE / 2)  # Fewer words may be allowed than beams.
+        added, count = slot.spell(word) if slot else (word, torch.ones_like(word))
+        tokens = _moved(inherit(tokens), added, torch.where(stops, -inherit(cut), count))
         ended = stops[..., 0].to(torch.int32)
         done = torch.maximum(ended, (rank >= limits[2]).to(torch.int32)).amin(1)
         return state, tokens, scores, torch.maximum(ended, done[:, None]), done
 
-    def _rules(self, tokens: Tensor, known: Tensor, too_short: Tensor, last_word: Tensor) -> tuple[Tensor, Tensor]:
-        """The ids that may not come next, and whether dangling words may not either.
+    def _whole(self, last: Tensor, log_probs: Tensor) -> Tensor:
+        """Whether a phrase is over: the end is likely, or a noun has been said and no further one is likely."""
+        chances = log_probs.exp()
+        further = (chances * self.closing).sum(-1, keepdim=True)
+        return torch.where(_is(self.closing, last), 1 - further, chances[..., :1]) > _WHOLE
 
-        The ids are (batch, beam, max_length + 1). UNKNOWN, which is never said anyway, fills the gaps.
-        """
+    def _repeats(self, tokens: Tensor, known: Tensor, last_word: Tensor) -> Tensor:
+        """The ids that may not come again now. UNKNOWN, which is never said anyway, fills the gaps."""
         said = tokens != BOUNDARY
         shifted = torch.cat([torch.zeros_like(tokens[..., :2]), tokens], -1)
         after_same_word = said & (shifted[..., 1:-1] == tokens[..., -1:])
@@ -129,20 +156,13 @@ class SearchStep(nn.Module):
         again = said & (tokens == tokens[..., -1:])
         if self.any_doubling:  # Twice running, and never three times.
             again = again & ~(_is(self.doubling, known[..., -1:]) & (tokens[..., -2:-1] != tokens[..., -1:]))
-        repeats = repeats | again
-
-        same_pair = said[..., 1:-1] & (tokens[..., 1:-1] == tokens[..., -1:]) & (tokens[..., :-2] == tokens[..., -2:-1])
-        echoes = same_pair.to(torch.int32).amax(-1, keepdim=True) > 0
-        dangles = _is(self.dangling, known[..., -1:])
-        filler = torch.full_like(tokens[..., :1], UNKNOWN)
-        end = torch.where(too_short | echoes | dangles, torch.full_like(filler, BOUNDARY), filler)
-        return torch.cat([torch.where(repeats, known, filler), end], -1), last_word | (echoes & ~dangles)
+        return torch.where(repeats | again, known, UNKNOWN)
 
     def start(self, batch: int, beam: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The `state`, `tokens`, `scores` and `ended` that a search starts from."""
         zeros = self.stay.new_zeros
         return (
-            zeros(batch, beam, 2 * self.decoder.shape.width),
+            zeros(batch, beam, 2 * self.decoder.shape.width + 1),
             zeros(batch, beam, self.max_length, dtype=torch.int32),
             zeros(batch, beam),
             zeros(batch, beam, dtype=torch.int32),
@@ -166,3 +186,16 @@ class SearchStep(nn.Module):
 
 def _is(mask: Tensor, ids: Tensor) -> Tensor:
     return look_up(mask, ids) > 0
+
+
+def _echoes(tokens: Tensor) -> Tensor:
+    """Whether the last two words have been said before."""
+    seconds = tokens[..., 1:-1]
+    same = (seconds != BOUNDARY) & (seconds == tokens[..., -1:]) & (tokens[..., :-2] == tokens[..., -2:-1])
+    return same.to(torch.int32).amax(-1, keepdim=True) > 0
+
+
+def _moved(tokens: Tensor, added: Tensor, count: Tensor) -> Tensor:
+    """`tokens` with `count` of the added ones moved in from the right or, if it is negative, that many moved out."""
+    places = torch.arange(1, tokens.shape[2] + 1, dtype=torch.int32, device=tokens.device) + count
+    return torch.cat([torch.zeros_like(count), tokens, added], -1).gather(2, places.clamp(min=0).long())

@@ -39,6 +39,7 @@ class Vocabulary(msgspec.Struct, frozen=True, dict=True):
     repeatable: tuple[int, ...]  # Words that people do say twice in a caption: "a", "on", "tennis".
     max_length: int
     doubling: tuple[int, ...] = ()  # Repeatable words that people say twice running: "bye bye".
+    closing: tuple[int, ...] = ()  # Words that a caption too long for its limit may be cut after: "man", "racket".
 
     @classmethod
     def from_captions(cls, captions: Sequence[Sequence[str]], min_count: int) -> "Vocabulary":
@@ -59,12 +60,15 @@ class Vocabulary(msgspec.Struct, frozen=True, dict=True):
         # TensorRT refuses a scatter with more indices than targets, and the step scatters a history into the words.
         padding = (f"<pad{i}>" for i in range(len(CONTROL_TOKENS) + len(kept), _LENGTH_RANGE[1] + 1))
         usual_length = sorted(map(len, captions))[int(0.99 * len(captions))]
+        dangling = {word for word in kept if counts[word] >= 10 and ends[word] < 0.015 * counts[word]}
+        closing = _like_last_words(captions, dangling)
         return cls(
             words=(*CONTROL_TOKENS, *kept, *padding),
-            dangling=tuple(i for i, word in numbered if counts[word] >= 10 and ends[word] < 0.015 * counts[word]),
+            dangling=tuple(i for i, word in numbered if word in dangling),
             repeatable=tuple(i for i, word in numbered if usual(repeats[word], word) or i in doubling),
             max_length=min(max(usual_length, _LENGTH_RANGE[0]), _LENGTH_RANGE[1]),
             doubling=tuple(sorted(doubling)),
+            closing=tuple(i for i, word in numbered if word in closing),
         )
 
     @property
@@ -86,3 +90,25 @@ class Vocabulary(msgspec.Struct, frozen=True, dict=True):
 
     def text(self, ids: Sequence[int]) -> str:
         return join_words(self.decode(ids))
+
+
+def _like_last_words(captions: Sequence[Sequence[str]], dangling: set[str]) -> set[str]:
+    """The words that keep the company, on both sides, of those that end captions. In English they are the nouns.
+
+    Left out is any that nearly always leads on to the same word, as "bunch" does to "of".
+    """
+    before = Counter(pair for caption in captions for pair in zip(caption, ["", *caption], strict=False))
+    after = Counter(pair for caption in captions for pair in pairwise([*caption, ""]))
+    counts = Counter(word for caption in captions for word in caption)
+    found = set(counts)
+    for pairs in (before, after):
+        beside_any: Counter[str] = Counter()
+        beside_last: Counter[str] = Counter()
+        for (word, neighbour), n in pairs.items():
+            beside_any[neighbour] += n
+            beside_last[neighbour] += n * (word not in dangling)
+        likeness = dict.fromkeys(counts, 0.0)
+        for (word, neighbour), n in pairs.items():
+            likeness[word] += n / counts[word] * beside_last[neighbour] / beside_any[neighbour]
+        found &= {word for word in counts if likeness[word] > 0.45}
+    return found - {word for (word, following), n in after.items() if following and n >= max(10, 0.7 * counts[word])}

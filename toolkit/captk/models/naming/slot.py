@@ -46,21 +46,22 @@ class Slot:
         phrase = names.gather(1, first.expand(-1, -1, names.shape[2]))
         return cls(id, used > 0, phrase, lengths.gather(1, first), *steered(memory, steering * used))
 
+    def owed(self, tokens: Tensor) -> Tensor:
+        """Whether the name is still to be said."""
+        return self.used & (tokens.amax(-1, keepdim=True) < self.id)
+
     def rules(self, tokens: Tensor, may_follow: Tensor, room: Tensor) -> tuple[Tensor, Tensor]:
         """Two ids that may not come next, and whether the slot must. `room` counts the words that may still be said.
 
         The name comes once, before the end, and while it still fits. In a very short caption it comes first.
         """
-        highest = tokens.amax(-1, keepdim=True)
-        owed = self.used & (highest < self.id)
-        due = owed & (room <= self.length + _LEAD_IN * (highest == BOUNDARY).to(torch.int32))
+        owed, first = self.owed(tokens), tokens[..., -1:] == BOUNDARY
+        due = owed & (room <= self.length + _LEAD_IN * first.to(torch.int32))
         no_end = (~owed).to(torch.int32) * self.id  # The end's id is 0.
         no_slot = (~(due | may_follow)).to(torch.int32) * self.id
         return torch.cat([no_end, torch.maximum(no_end, no_slot)], -1), due
 
-    def append(self, tokens: Tensor, word: Tensor, stops: Tensor) -> Tensor:
-        """`tokens` with the word, or the slot's whole phrase, moved in from the right."""
+    def spell(self, word: Tensor) -> tuple[Tensor, Tensor]:
+        """What a word adds to a caption, and how many words that is: the slot stands for the whole phrase."""
         named = word == self.id
-        count = torch.where(named, self.length, 1) * (~stops).to(torch.int32)
-        places = torch.arange(tokens.shape[2], dtype=torch.int32, device=tokens.device) + count
-        return torch.cat([tokens, torch.where(named, self.phrase, word)], -1).gather(2, places.long())
+        return torch.where(named, self.phrase, word), torch.where(named, self.length, 1)
