@@ -16,7 +16,7 @@ from PIL import Image, ImageCms, ImageFile, ImageOps, PngImagePlugin
 
 from captk.store.locate import SAMPLES
 from captk_engines.images import PhotoError, load_pixels
-from captk_engines.truncation import refusing_truncated
+from captk_engines.images.truncation import refusing_truncated
 
 
 def pixels(photo):
@@ -82,14 +82,17 @@ def picture():
     return Image.fromarray(np.asarray(Image.open(SAMPLES[0]).resize((150, 100))))
 
 
-def test_an_ordinary_photo_is_pillows_bicubic_from_any_source():
-    expected = [Image.open(SAMPLES[0]).resize((size, size), Image.Resampling.BICUBIC) for size in (224, 160)]
-    array = np.asarray(Image.open(SAMPLES[0]))
+@pytest.mark.parametrize("reduce", [False, True])
+def test_a_small_photo_is_pillows_bicubic_from_any_source(reduce):
+    whole = Image.open(SAMPLES[0])
+    expected = [whole.resize((224, 224), Image.Resampling.BICUBIC)]
+    expected.append((expected[0] if reduce else whole).resize((160, 160), Image.Resampling.BICUBIC))
+    array = np.asarray(whole)
     opaque = np.dstack([array, np.full(array.shape[:2], 255, np.uint8)])
     content = SAMPLES[0].read_bytes()
     files = (SAMPLES[0], str(SAMPLES[0]), content, bytearray(content), Image.open(SAMPLES[0]))
     for source in (*files, array, opaque, np.asfortranarray(array), array.astype(np.uint16) * 257):
-        assert all(map(np.array_equal, load_pixels(source, (224, 160)), expected))
+        assert all(map(np.array_equal, load_pixels(source, (224, 160), reduce), expected))
 
 
 @pytest.mark.parametrize(

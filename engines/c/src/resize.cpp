@@ -81,6 +81,41 @@ captk_image resize_down(const captk_image &image, size_t height, uint8_t *out) {
     return result;
 }
 
+// How many pixels in a line become one: a power of two that leaves some shrinking for the filter.
+size_t block_side(size_t length, size_t side) {
+    size_t block = 16;  // The sum of a larger block would not fit 16 bits in Python.
+    while (block > 1 && length / block < least_averaged(side)) block /= 2;
+    return block;
+}
+
+// The mean of each block of pixels. Those that fill no block are left.
+captk_image averaged(const captk_image &image, size_t across, size_t down, std::vector<uint8_t> &store) {
+    const size_t width = image.width / across, height = image.height / down;
+    const auto count = static_cast<uint32_t>(across * down);
+    const uint32_t share = (1 << 24) / count;
+    store.resize(3 * width * height);
+    uint8_t *out = store.data();
+    std::vector<uint16_t> columns;
+    for (size_t y = 0; y < height; ++y) {
+        columns.assign(3 * width * across, 0);
+        for (size_t row = y * down; row < (y + 1) * down; ++row) {
+            std::transform(columns.begin(), columns.end(), image.pixels + row * image.stride, columns.begin(),
+                           [](uint16_t sum, uint8_t value) { return static_cast<uint16_t>(sum + value); });
+        }
+        const uint16_t *column = columns.data();
+        for (size_t x = 0; x < width; ++x) {
+            uint32_t red = count / 2, green = red, blue = red;
+            for (size_t i = 0; i < across; ++i, column += 3) {
+                red += column[0];
+                green += column[1];
+                blue += column[2];
+            }
+            for (const uint32_t sum : {red, green, blue}) *out++ = static_cast<uint8_t>(sum * share >> 24);
+        }
+    }
+    return {store.data(), width, height, 3 * width};
+}
+
 }  // namespace
 
 void resize(const captk_image &image, size_t side, uint8_t *out) {
@@ -95,6 +130,22 @@ void resize(const captk_image &image, size_t side, uint8_t *out) {
         resize_across(resize_down(image, side, between.data()), side, out);
     } else {
         resize_down(resize_across(image, side, between.data()), side, out);
+    }
+}
+
+void squeeze(const captk_image &image, const std::vector<Square> &squares, bool reduce) {
+    if (!reduce) {
+        for (const Square &square : squares) resize(image, square.side, square.out);
+        return;
+    }
+    const Square &largest =
+        *std::max_element(squares.begin(), squares.end(), [](Square a, Square b) { return a.side < b.side; });
+    const size_t across = block_side(image.width, largest.side), down = block_side(image.height, largest.side);
+    std::vector<uint8_t> store;
+    resize(across * down > 1 ? averaged(image, across, down, store) : image, largest.side, largest.out);
+    for (const Square &square : squares) {
+        if (&square == &largest) continue;
+        resize({largest.out, largest.side, largest.side, 3 * largest.side}, square.side, square.out);
     }
 }
 

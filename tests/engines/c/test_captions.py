@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import captk
+from captk_engines.images import load_pixels
 from tests import shapes
 from tests.engines.c.binding import BAD_ARGUMENT, UNAVAILABLE, Captioner, Failure
 from tests.engines.test_images import profile
@@ -54,14 +55,14 @@ def test_a_bundle_of_format_1_still_captions(library, stored, precision):
     assert said == [(row["caption"], pytest.approx(row["score"], abs=tolerance)) for row in rows]
 
 
-@pytest.mark.parametrize(
-    "size", [(640, 427), (300, 536), (300, 537), (64, 64), (64, 301), (90, 64), (1, 1), (7, 63), (3000, 2), (3, 2000)]
-)
-def test_resizing_gives_pillows_bytes(sanitized, run, tmp_path, size):
-    image = Image.frombytes("RGB", size, np.random.default_rng(0).bytes(3 * size[0] * size[1]))
-    (tmp_path / "in").write_bytes(image.tobytes())
-    run(sanitized / "resize", *size, 64, tmp_path / "in", tmp_path / "out")
-    assert (tmp_path / "out").read_bytes() == image.resize((64, 64), Image.Resampling.BICUBIC).tobytes()
+@pytest.mark.parametrize("reduce", [False, True])
+@pytest.mark.parametrize("width", [1, 7, 64, 90, 300, 641, 3000])
+def test_resizing_gives_pythons_bytes(sanitized, run, tmp_path, width, reduce):
+    for height in (1, 63, 64, 301, 536, 537, 2200 if width < 700 else 2):
+        image = Image.frombytes("RGB", (width, height), np.random.default_rng(0).bytes(3 * width * height))
+        (tmp_path / "in").write_bytes(image.tobytes())
+        run(sanitized / "resize", width, height, int(reduce), tmp_path / "in", tmp_path / "out")
+        assert (tmp_path / "out").read_bytes() == b"".join(map(bytes, load_pixels(image, [40, 64], reduce)))
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from captk_engines.images import jpeg
+
 _MOST_METADATA = 32 << 20  # Unpacked. Pillow stops at 1 MB.
-_JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # Not a stuffed byte, a restart or padding.
-_JPEG_END = b"\xff\xd9"
 _JPEG_RESTART = re.compile(rb"\xff[\xd0-\xd7]")
 _NOISE = bytes(random.Random(0).choices(range(0xFF), k=64))  # Reads as picture data, since it holds no marker.
 # Size, samples, compression, orientation, strips, tiles, palette, JPEG tables and YCbCr.
@@ -37,15 +37,14 @@ def _jpeg(content: bytes) -> Salvage:
     kept, profile = [content[:2]], []
     info: dict[str, bytes] = {}
     missing: set[tuple[int, int]] | None = None  # Each component's coefficients whose last bit is still to come.
-    marker = _JPEG_MARKER.search(content, 2)
-    while marker and marker[0] != _JPEG_END and missing != set():
-        start, code = marker.start(), marker[0][1]
-        end = start + 2 + int.from_bytes(content[start + 2 : start + 4])
-        body, marker = content[start + 4 : end], _JPEG_MARKER.search(content, end)
-        if code in (0xC0, 0xC1, 0xC2):
+    closed = False
+    for segment in jpeg.segments(content):
+        code, body, closed = segment.code, segment.body, segment.code == jpeg.END
+        if closed or missing == set():
+            break
+        if code in (*jpeg.SEQUENTIAL, jpeg.PROGRESSIVE):
             missing = {(component, coefficient) for component in body[6::3] for coefficient in range(64)}
-        elif code == 0xDA:
-            end = marker.start() if marker else len(content)
+        elif code == jpeg.SCAN:
             if missing and not body[-1] & 0x0F:
                 missing -= {(part, n) for part in body[1:-3:2] for n in range(body[-3], body[-2] + 1)}
         elif code == 0xFE or 0xE0 <= code <= 0xEF:
@@ -57,17 +56,17 @@ def _jpeg(content: bytes) -> Salvage:
                 profile.append(body[12:])
             if not (body.startswith(b"Adobe") and len(body) >= 12):  # Adobe's says how the colours are coded.
                 continue
-        kept.append(content[start:end])
+        kept.append(content[segment.start : segment.end])
     data = b"".join(kept)
-    if not marker or marker[0] != _JPEG_END:
+    if not closed:
         if missing != set():
             raise EOFError("some of its scans are missing")
         data = data[: len(data.rstrip(b"\0")) + 2]  # An unfinished download is often filled up with zeros.
     info["icc_profile"] = b"".join(part[2:] for part in sorted(profile))
     data = data.rstrip(b"\xff")  # Half a marker.
     restart = bytes([0xFF, 0xD0 + len(_JPEG_RESTART.findall(kept[-1])) % 8])  # The scan may stop just before its next.
-    twin = None if missing is None else data + _NOISE + restart + _NOISE + _JPEG_END
-    return Salvage(data + _JPEG_END, info, twin)
+    twin = None if missing is None else data + _NOISE + restart + _NOISE + jpeg.CLOSING
+    return Salvage(data + jpeg.CLOSING, info, twin)
 
 
 def _png(content: bytes) -> Salvage:
