@@ -18,10 +18,10 @@ def noise(width, height):
 
 
 def plainly(content):
-    """At an eighth of its size, by Pillow alone."""
+    """At an eighth of its size, by Pillow alone, less the partial row and column."""
     image = Image.open(io.BytesIO(content))
     image.draft("RGB", (1, 1))
-    return image
+    return image.crop((0, 0, image.width - 1, image.height - 1))
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +62,13 @@ def test_a_reduced_photo_is_turned_first(photo, orientation):
     stored = photo.copy()
     stored.info["exif"] = exif(orientation).tobytes()
     assert gap(stored, np.asarray(ImageOps.exif_transpose(stored))) == 0
+
+
+@pytest.mark.parametrize("side", [64, 130, 260])
+def test_a_reduced_jpeg_is_within_rounding_of_its_lossless_copy(photo, side):
+    content = saved(photo, "JPEG", subsampling=0)
+    found, expected = (load_pixels(source, [side])[0] for source in (content, Image.open(io.BytesIO(content))))
+    assert np.abs(found.astype(int) - expected).mean() < 0.5
 
 
 def test_without_reducing_an_ordinary_jpeg_is_decoded_in_full(photo):

@@ -56,6 +56,7 @@ class LeastSides(NamedTuple):
 
     jpeg: int  # Of a reduced scale. Its EXIF thumbnail is never taken, since editors leave the old one in.
     heic: int | None = None  # Of the file's own thumbnail. None takes none.
+    trim: bool = False  # Drop a reduced JPEG's last row and column where they are partial, as libvips does.
 
 
 def decode(file: IO[bytes], least: LeastSides, finish: Callable[[Image.Image], Result]) -> Result:
@@ -101,7 +102,8 @@ def _read(
         return image
 
     image = _open(reader, file)
-    with room_for(image.size, reader.format), _freeing(image):
+    size = image.size
+    with room_for(size, reader.format), _freeing(image):
         if reader.format == "JPEG":
             loaded = jpeg.load(image, file, least.jpeg, None if saved else reopened)
         else:
@@ -118,7 +120,7 @@ def _read(
             side = max(least.jpeg, _LEAST_TWIN_SIDE)
             if reopened(saved.twin, side).tobytes() != reopened(saved.content, side).tobytes():
                 raise Refused(_TRUNCATED)
-        return finish(loaded)
+        return finish(jpeg.trimmed(loaded, size) if least.trim and reader.format == "JPEG" else loaded)
 
 
 def _open(reader: _Reader, file: IO[bytes]) -> ImageFile.ImageFile:

@@ -86,6 +86,13 @@ def load(image: Image.Image, file: IO[bytes], side: int, decode: Decoder | None)
         _decoding.remove(threading.get_ident())
 
 
+def trimmed(image: Image.Image, size: tuple[int, int]) -> Image.Image:
+    """Only the pixels that stand for a whole block of the photo, which has `size`."""
+    scale = next(scale for scale in (1, 2, 4, 8) if tuple(math.ceil(n / scale) for n in size) == image.size)
+    whole = (size[0] // scale, size[1] // scale)
+    return image if whole == image.size else image.crop((0, 0, *whole))
+
+
 def without_detail(content: bytes) -> bytes | None:
     """A progressive JPEG without the scans that an eighth of its size does not show. None if it is not closed."""
     kept, sharpest = [bytearray(content[:2])], set()

@@ -32,7 +32,7 @@ def load_pixels(photo: Photo, sizes: Sequence[int], reduce: bool = True) -> list
         if isinstance(photo, np.ndarray) and photo.dtype == np.uint8 and photo.shape[2:] == (3,):
             with room_for((photo.shape[1], photo.shape[0])):
                 return resize.squeezed_array(photo, sizes)
-        least = LeastSides(jpeg=resize.least_averaged(side), heic=side)  # A JPEG's scales are plain averages too.
+        least = LeastSides(resize.least_averaged(side), side, trim=True)  # A JPEG's scales are plain averages too.
         return _load(photo, least, partial(resize.squeezed, sizes=sizes))
 
 
