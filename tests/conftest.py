@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 import captk
-from tests import named_shapes, shapes
+from tests import found_shapes, named_shapes, shapes
 from tests.stored.write import WRITTEN_IN
 
 # The suite is the same on every machine; tests/engines/test_real_gpu.py alone sees the GPU.
@@ -78,6 +78,13 @@ def naming_bundle(workspace, encoders):
     """The bundle of a small model with names, which calls each colour of box a thing. Tests only read it."""
     folder = workspace / "naming" / "bundle"
     return folder if folder.exists() else named_shapes.write_bundle(folder, encoders[0])
+
+
+@pytest.fixture(scope="session")
+def finding_bundle(workspace, naming_bundle, photos):
+    """That bundle with a tiny text half, by which a colour's name finds the photos of its boxes. Tests only read it."""
+    folder = workspace / "finding" / "bundle"
+    return folder if folder.exists() else found_shapes.write_bundle(folder, naming_bundle, photos)
 
 
 @pytest.fixture

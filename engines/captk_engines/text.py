@@ -1,9 +1,6 @@
 """Running the text half without PyTorch. It is on the CPU even beside a GPU: a search has only one text."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -65,10 +62,10 @@ class TextFiles:
 
 
 class _OpenVino:
-    def __init__(self, graph: Path, digest: str, compute: str) -> None:
-        self.runtime = f"{openvino.runtime_name()}, computing in {compute}"
+    def __init__(self, graph: Path, digest: str) -> None:
+        self.runtime = openvino.runtime_name()
         shapes = {INPUT: [1, TOKENS]}
-        compiled, self._mapped = openvino.compile_graph(graph, digest, shapes, compute, "LATENCY", cpu_threads())
+        compiled, self._mapped = openvino.compile_graph(graph, digest, shapes, "f32", "LATENCY", cpu_threads())
         self._request = compiled.create_infer_request()
 
     def __call__(self, tokens: NDArray[np.int32]) -> Vectors:
@@ -85,15 +82,6 @@ class _OnnxRuntime:
         return self._session.run(None, {INPUT: tokens})[0]
 
 
-def _runtimes(backend: str) -> Iterator[Callable[[Path, str], _OpenVino | _OnnxRuntime]]:
-    """The fastest first."""
-    if not backend.startswith("onnxruntime"):
-        with suppress(Absent):
-            yield from [partial(_OpenVino, compute="bf16")] if openvino.has_bf16() else ()
-        yield partial(_OpenVino, compute="f32")
-    yield _OnnxRuntime
-
-
 class TextEncoder:
     """The text graph on the fastest runtime that passes its probe. One thread uses it at a time.
 
@@ -105,9 +93,9 @@ class TextEncoder:
         graph, digest = files.file(name), files.record.files[name].sha256
         never_free_in_a_child(self)
         faults: list[Unavailable] = []
-        for load in _runtimes(backend):
+        for load in [_OnnxRuntime] if backend.startswith("onnxruntime") else [_OpenVino, _OnnxRuntime]:
             try:
-                self._run = load(graph, digest)
+                self._run: _OpenVino | _OnnxRuntime = load(graph, digest)
                 self.runtime = self._run.runtime
                 verdict = CacheEntry("probes", msgspec.json.encode([self.runtime, files.record.text, digest]))
                 if not verdict.exists():
@@ -126,8 +114,7 @@ class TextEncoder:
     def __call__(self, tokens: NDArray[np.int32]) -> Vectors:
         """`tokens` is (texts, TOKENS), with at least one text."""
         rows = progress(tokens, "Reading texts", unit="text") if len(tokens) > 1 else tokens
-        vectors = np.concatenate([self._run(row[None]) for row in rows])
-        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)  # BF16 leaves the length a little off.
+        return np.concatenate([self._run(row[None]) for row in rows])
 
     def probe(self, files: TextFiles) -> float:
         """The least cosine of a sample text's vector with FP32's. Raises `ProbeFailed` if that is too low."""
@@ -135,7 +122,7 @@ class TextEncoder:
         with np.errstate(all="ignore"):
             found = self(files.tokenizer()(text.probe))
             least = float((found * np.fromfile(files.file(text.expected), "<f4").reshape(found.shape)).sum(1).min())
-        if not least >= LEAST_SIMILARITY:  # NaN fails too.
+        if not LEAST_SIMILARITY <= least < 2 - LEAST_SIMILARITY:  # NaN fails too.
             raise ProbeFailed(
                 f"the text half failed its probe on {self.runtime} (a cosine of {least:.4f} with FP32, where "
                 f"{LEAST_SIMILARITY} is needed); {files.way_out}"

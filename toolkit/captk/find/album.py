@@ -89,10 +89,10 @@ class Album:
         own = identity(os.fspath(photo)) if isinstance(photo, str | os.PathLike) else None
         return self._matches([match for match in matches if identity(match.path) != own][:top])
 
-    def nearest(self, vector: ArrayLike, top: int = 10) -> Matches:
-        """As `find`, for a text's vector."""
+    def nearest(self, vector: ArrayLike, top: int = 10, of_photo: bool = False) -> Matches:
+        """For a vector that you have: a text's, or with `of_photo` a photo's."""
         require_top(top)
-        return self._matches(self._ranked(vector, top, WEAK_FOR_TEXT))
+        return self._matches(self._ranked(vector, top, WEAK_FOR_PHOTO if of_photo else WEAK_FOR_TEXT))
 
     def _matches(self, ranked: list[Match]) -> Matches:
         matches = Matches(ranked)

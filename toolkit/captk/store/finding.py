@@ -10,7 +10,7 @@ from captk_engines.bundle import Bundle
 from captk_engines.errors import CaptkError
 from captk_engines.storage import cache_dir
 
-_TEXT_REVISION = 1  # Raise it when the text half's export changes.
+_TEXT_REVISION = 2  # Raise it when the text half's export changes.
 _MODELS = "models.txt"
 
 
