@@ -1,6 +1,9 @@
-"""`captk serve` under 16 clients against `captk caption` on the same photos, and a lone request's latency.
+"""`captk serve` under 16 clients against `captk caption` on the same photos, and a lone request against the library.
 
-    python benchmarks/server.py MODEL PHOTOS [--seconds 8]
+    python -m benchmarks.server MODEL PHOTOS [--kinds web jpeg heic array] [--seconds 8]
+
+PHOTOS is a folder of JPEGs from the web, which the other kinds are made from. A frame is sent as a BMP: its pixels as
+they are.
 
 It starts its own server on a free port of loopback. Both throughputs leave out start-up: each is the number of captions
 in a window of `--seconds` that opens once the first few batches are done. The clients share the CPU with the server.
@@ -21,15 +24,18 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from captk.photos.choosing import choose_photos
+from PIL import Image
+
+from benchmarks.inputs import TITLES, USUAL, as_given, inputs
+from captk import Captioner
 from captk_engines.machine import cpu_identity
 
 CLIENTS = 16
 WARM_UP = 32  # Captions that are not counted.
-MOST_PHOTOS = 200
 LINKS = 10_000  # More than the command line can caption in one window.
 BOUNDARY = "captk-benchmark-5f0c9a7e"
 
@@ -75,8 +81,9 @@ def command_line_rate(model: str, photos: Sequence[Path], seconds: float) -> flo
 
 def post(connection: http.client.HTTPConnection, photo: bytes) -> None:
     opening = f'--{BOUNDARY}\r\nContent-Disposition: form-data; name="image"; filename="photo"\r\n\r\n'
-    body = opening.encode() + photo + f"\r\n--{BOUNDARY}--\r\n".encode()
-    connection.request("POST", "/caption", body, {"Content-Type": f"multipart/form-data; boundary={BOUNDARY}"})
+    parts = [opening.encode(), photo, f"\r\n--{BOUNDARY}--\r\n".encode()]  # Not joined: the copy would be timed.
+    headers = {"Content-Type": f"multipart/form-data; boundary={BOUNDARY}", "Content-Length": sum(map(len, parts))}
+    connection.request("POST", "/caption", parts, headers)
     if "caption" not in (answer := json.load(connection.getresponse())):
         sys.exit(f"a request failed: {answer}")
 
@@ -101,40 +108,56 @@ def server_rate(port: int, photos: Sequence[bytes], seconds: float) -> float:
     return rate(times)
 
 
-def latencies(port: int, photos: Sequence[bytes], seconds: float) -> list[float]:
-    found: list[float] = []
-    turns = itertools.cycle(photos)
+def latencies(port: int, captioner: Captioner, photos: Sequence[bytes], seconds: float) -> list[float]:
+    """The median seconds of a lone request and of the library's call. They take turns, so noise falls on both."""
+    times: tuple[list[float], list[float]] = [], []
     with connect(port) as connection:
-        while sum(found) < seconds:
-            start = time.perf_counter()
-            post(connection, next(turns))
-            found.append(time.perf_counter() - start)
-    return found
+        for photo in itertools.cycle(photos):
+            for found, run in zip(times, (partial(post, connection), captioner.caption), strict=True):
+                start = time.perf_counter()
+                run(photo)
+                found.append(time.perf_counter() - start)
+            if sum(times[0]) > seconds:
+                break
+    return list(map(statistics.median, times))
+
+
+def as_file(path: Path, scratch: str) -> Path:
+    if isinstance(given := as_given(path), Path):
+        return given
+    Image.fromarray(given).save(frame := Path(scratch, f"{path.stem}.bmp"))
+    return frame
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model")
     parser.add_argument("photos", type=Path)
+    parser.add_argument("--kinds", nargs="+", choices=TITLES, default=USUAL)
     parser.add_argument("--seconds", type=float, default=8)
     arguments = parser.parse_args()
-    paths = [one.photo for one in choose_photos(arguments.photos, limit=MOST_PHOTOS)]
-    if not paths:
-        parser.error(f"{arguments.photos} holds no photos")
+    model, seconds = arguments.model, arguments.seconds
 
-    bulk = command_line_rate(arguments.model, paths, arguments.seconds)
-    photos = [path.read_bytes() for path in paths]
-    with captk("serve", "--model", arguments.model, "--port", 0, stderr=subprocess.PIPE) as server:
+    with (
+        Captioner.load(model) as captioner,
+        captk("serve", "--model", model, "--port", 0, stderr=subprocess.PIPE) as server,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
         lines = (re.search(r"127\.0\.0\.1:(\d+) with (.*);", line) for line in server.stderr or ())
         ready = next(filter(None, lines), None) or sys.exit("captk serve did not start")
-        served = server_rate(int(ready[1]), photos, arguments.seconds)
-        alone = latencies(int(ready[1]), photos, arguments.seconds / 2)
-
-    print(f"{cpu_identity()}, {os.cpu_count()} cores, {ready[2]}, beam 3, {len(paths)} photos in turn\n")
-    print("| Measure | Result |\n|---|---|")
-    print(f"| `captk caption` on a folder | {bulk:.1f} photos/s |")
-    print(f"| `captk serve`, {CLIENTS} clients | {served:.1f} photos/s, {served / bulk:.0%} of that |")
-    print(f"| One request alone, median of {len(alone)} | {statistics.median(alone) * 1000:.0f} ms |")
+        print(f"{cpu_identity()}, {os.cpu_count()} cores, {ready[2]}, beam 3\n")
+        print(f"| Photo | `captk caption`, photos/s | {CLIENTS} clients, photos/s | Python, ms | One request, ms |")
+        print("|---|---:|---:|---:|---:|")
+        for kind in arguments.kinds:
+            paths = [as_file(path, scratch) for path in inputs(arguments.photos, kind)]
+            if not paths:
+                parser.error(f"{arguments.photos} holds no photos")
+            photos = [path.read_bytes() for path in paths]
+            bulk = command_line_rate(model, paths, seconds)
+            served = server_rate(int(ready[1]), photos, seconds)
+            alone, direct = latencies(int(ready[1]), captioner, photos, seconds / 2)
+            title = TITLES[kind].replace("array", "frame, as BMP")
+            print(f"| {title} | {bulk:.1f} | {served:.1f} | {direct * 1000:.0f} | {alone * 1000:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -39,11 +39,11 @@ def watched(model):
 
 @pytest.fixture
 def start(watched):
-    """Starts a server with the given settings on a free port of loopback, and returns a client for it."""
+    """Starts a server with the given settings on loopback, and returns a client for it."""
     with ExitStack() as stack:
 
-        def run(**settings):
-            listener = stack.enter_context(listen("127.0.0.1", 0))
+        def run(port=0, **settings):
+            listener = stack.enter_context(listen("127.0.0.1", port))
             batcher = stack.enter_context(closing(Batcher(watched, SearchOptions())))
             server = Server(batcher, ServerSettings(**settings), listener)
             thread = threading.Thread(target=server.run, args=([listener],))
@@ -53,7 +53,7 @@ def start(watched):
             stack.callback(watched.go.set)
             client = stack.enter_context(httpx.Client(base_url=server.url, timeout=60, trust_env=False))
             client.get("/health").raise_for_status()
-            client.server, client.batcher = server, batcher
+            client.server, client.batcher, client.thread = server, batcher, thread
             return client
 
         yield run

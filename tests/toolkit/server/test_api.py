@@ -12,6 +12,7 @@ from contextlib import closing
 import httpx
 import pytest
 
+from captk.server import uploads
 from captk.server.app import build_app
 from captk.server.batching import DECODERS
 from captk.server.settings import ServerSettings
@@ -247,3 +248,20 @@ def test_opentelemetry_is_off_where_plain_fastapi_would_report():
     environment = os.environ | {"FASTAPI_OTEL_AUTO_CONFIGURE": "true"}
     lines = subprocess.check_output([sys.executable, "-c", TRACED], env=environment, text=True).splitlines()
     assert (lines[0], lines[1], lines[-1]) == ("captk False", "traced", "FastAPI True")
+
+
+def test_uploads_stay_in_memory_only_while_there_is_room(start, watched, photos, monkeypatch):
+    monkeypatch.setattr(uploads, "MOST_IN_MEMORY", 3_000_000)
+    client, photo, on_disk = start(), photos[0].read_bytes() + bytes(2_000_000), []
+    caption = client.batcher.caption
+    client.batcher.caption = lambda upload: on_disk.append(upload.file.name is not None) or caption(upload)
+    watched.go.clear()
+    with ThreadPoolExecutor(2) as pool:
+        answers = [pool.submit(post, client, photo)]
+        until(lambda: on_disk)
+        answers.append(pool.submit(post, client, photo))
+        until(lambda: len(on_disk) == 2)
+        watched.go.set()
+    answers = [*(answer.result() for answer in answers), post(client, photo)]
+    assert on_disk == [False, True, False]
+    assert len({answer.json()["caption"] for answer in answers}) == 1

@@ -1,9 +1,13 @@
 """From uploaded files to captions: a few threads decode, and one gives the model whatever is waiting."""
 
 import asyncio
+import io
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import BinaryIO
+from typing import TypeVar
+
+from starlette.datastructures import UploadFile
 
 from captk.captioner import Captioner
 from captk_engines.decode import Caption
@@ -13,6 +17,7 @@ from captk_engines.search_options import SearchOptions
 
 # Only these threads hold a whole photo in memory. A photo that waits is in a temporary file, or already shrunk.
 DECODERS = min(4, usable_cores())
+_Decoded = TypeVar("_Decoded")
 
 
 class Batcher:
@@ -31,9 +36,17 @@ class Batcher:
         for size in range(1, (backend.max_batch if backend.on_gpu else 1) + 1):
             self.captioner.caption_pixels([pixels] * size, self.options)
 
-    async def caption(self, file: BinaryIO) -> Caption:
+    async def decode(self, upload: UploadFile, load: Callable[[Photo], _Decoded]) -> _Decoded:
+        def run() -> _Decoded:
+            photo = io.BytesIO(upload.file.read())
+            photo.name = upload.filename or None  # For an error to give, as the command's does.
+            return load(photo)
+
+        return await asyncio.wrap_future(self._decoders.submit(run))
+
+    async def caption(self, upload: UploadFile) -> Caption:
         """Raises `PhotoError` for a file that is no photo, which then never joins a batch."""
-        pixels = await asyncio.wrap_future(self._decoders.submit(lambda: self.captioner.load_pixels(file.read())))
+        pixels = await self.decode(upload, self.captioner.load_pixels)
         answer: Future[Caption] = Future()
         self._waiting.append((pixels, answer))
         self._model.submit(self._run_batch)  # One for each photo, so none is left behind. Spare ones find nothing.

@@ -1,38 +1,79 @@
-"""Taking in a photo within the server's limits: on requests at once, on size, and on silence."""
+"""Taking in a photo or some JSON within the server's limits: on requests at once, on size, and on silence."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any, TypeVar
 
 from fastapi import Request
+from pydantic import BaseModel, ValidationError
 from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
 from captk.server.settings import ServerSettings
+from captk_engines.images import printable
 
 FIELD = "image"
 _HOW = f"send one photo as a multipart file named {FIELD}, as curl -F {FIELD}=@photo.jpg does"
+MOST_IN_MEMORY = 64_000_000  # Bytes, of all uploads together.
 _DISCARD_SECONDS = 2
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+def declared(media_type: str, schema: dict[str, Any]) -> dict[str, Any]:
+    """A body for the OpenAPI description. FastAPI would read one that is a parameter before the queue could refuse."""
+    return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
+
+
+PHOTO_BODY = declared(
+    "multipart/form-data",
+    {"type": "object", "required": [FIELD], "properties": {FIELD: {"type": "string", "format": "binary"}}},
+)
 
 
 class Uploads:
-    """Used from the event loop alone, so the count needs no lock."""
+    """Used from the event loop alone, so the counts need no lock."""
 
     def __init__(self, settings: ServerSettings) -> None:
         self.settings = settings
         self.count = 0
+        self._in_memory = 0
 
     @asynccontextmanager
-    async def admit(self, request: Request) -> AsyncIterator[UploadFile]:
-        """Yield the request's photo, which holds a place in the queue and a temporary file until the block ends."""
-        body = _Body(request, self.settings)
-        try:
-            body.check_headers()
-            with self._place():  # Taken before the body is read, so that temporary files are bounded too.
-                async with Request(request.scope, body.receive).form(max_files=8, max_fields=8) as form:
+    async def photo(self, request: Request) -> AsyncIterator[UploadFile]:
+        """Yield the request's photo, which holds a place in the queue and its memory or file until the block ends."""
+        body = _Body(request, self.settings, self.settings.max_upload_mb, "shrink the photo, or raise --max-upload-mb")
+        async with self._admitted(body, "multipart/form-data", _HOW) as counted:
+            parser = MultiPartParser(counted.headers, counted.stream(), max_files=8, max_fields=8)
+            with self._memory_for(body.declared_size) as room:
+                parser.spool_max_size = max(room, parser.spool_max_size)
+                try:
+                    form = await parser.parse()
+                except MultiPartException as error:
+                    raise HTTPException(400, error.message) from None
+                try:
                     yield _photo_in(form)
+                finally:
+                    await form.close()
+
+    async def json(self, request: Request, model: type[_Model], most_mb: float) -> _Model:
+        """The request's JSON. It is held in memory, so it has a limit of its own."""
+        body = _Body(request, self.settings, most_mb, "send less at a time")
+        async with self._admitted(body, "application/json", "send JSON, as curl --json does") as counted:
+            try:
+                return model.model_validate_json(await counted.body())
+            except ValidationError as error:
+                raise HTTPException(400, what_is_wrong(error.errors())) from None
+
+    @asynccontextmanager
+    async def _admitted(self, body: "_Body", media_type: str, how: str) -> AsyncIterator[Request]:
+        try:
+            body.check_headers(media_type, how)
+            with self.place():  # Taken before the body is read, so that temporary files are bounded too.
+                yield Request(body.scope, body.receive)
         except ClientDisconnect:
             raise HTTPException(400, "the upload was cut off") from None
         except HTTPException:
@@ -40,7 +81,7 @@ class Uploads:
             raise
 
     @contextmanager
-    def _place(self) -> Iterator[None]:
+    def place(self) -> Iterator[None]:
         if self.count >= self.settings.max_queue:
             full = f"the queue is full (--max-queue {self.settings.max_queue}); try again shortly"
             raise HTTPException(503, full, {"Retry-After": "1"})
@@ -49,6 +90,22 @@ class Uploads:
             yield
         finally:
             self.count -= 1
+
+    @contextmanager
+    def _memory_for(self, size: int) -> Iterator[int]:
+        """Yield `size` if there is room, else 0. Through a temporary file, an upload takes twice as long."""
+        room = size if self._in_memory + size <= MOST_IN_MEMORY else 0
+        self._in_memory += room
+        try:
+            yield room
+        finally:
+            self._in_memory -= room
+
+
+def what_is_wrong(errors: Sequence[Mapping[str, Any]]) -> str:
+    """Pydantic's first complaint, on one line."""
+    where = printable(".".join(map(str, errors[0]["loc"])))[:80] or "the request"
+    return f"{where} is wrong: {errors[0]['msg']}; see /openapi.json"
 
 
 def _photo_in(form: FormData) -> UploadFile:
@@ -62,15 +119,17 @@ def _photo_in(form: FormData) -> UploadFile:
 class _Body:
     """A request's body, counted as it comes: a chunked one declares no length."""
 
-    def __init__(self, request: Request, settings: ServerSettings) -> None:
+    def __init__(self, request: Request, settings: ServerSettings, most_mb: float, way_out: str) -> None:
+        self.scope = request.scope
+        self.declared_size = int(request.headers.get("content-length", 0))
         self._request, self._settings = request, settings
+        self._most_mb, self._way_out = most_mb, way_out
         self._size, self._more = 0, True
 
-    def check_headers(self) -> None:
-        headers = self._request.headers
-        self._check_size(int(headers.get("content-length", 0)))
-        if not headers.get("content-type", "").lower().startswith("multipart/form-data"):
-            raise HTTPException(415, f"the request is not multipart/form-data; {_HOW}")
+    def check_headers(self, media_type: str, how: str) -> None:
+        self._check_size(self.declared_size)
+        if not self._request.headers.get("content-type", "").lower().startswith(media_type):
+            raise HTTPException(415, f"the request is not {media_type}; {how}")
 
     async def receive(self) -> Message:
         patience = self._settings.stall_seconds
@@ -101,6 +160,5 @@ class _Body:
         return message
 
     def _check_size(self, size: int) -> None:
-        limit = self._settings.max_upload_mb
-        if size > limit * 1e6:
-            raise HTTPException(413, f"the upload is over {limit:g} MB; shrink the photo, or raise --max-upload-mb")
+        if size > self._most_mb * 1e6:
+            raise HTTPException(413, f"the upload is over {self._most_mb:g} MB; {self._way_out}")
