@@ -94,7 +94,7 @@ def test_a_photo_that_several_paths_lead_to_counts_once(finder, album, monkeypat
     monkeypatch.chdir(album)
     (link := album.with_name("link")).symlink_to(album)
     found = finder.album(["red-white-0.png", "night", ".", link])
-    assert len(found) == 8 and {"red-white-0.png", os.path.join("night", "red-black-0.png")} < set(found.paths)
+    assert len(found) == 8 and {"red-white-0.png", f"night{os.sep}red-black-0.png"} < set(found.paths)
 
 
 def test_an_unplugged_drive_is_remembered_for_a_while(finder, album, encoded, index, monkeypatch):
