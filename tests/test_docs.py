@@ -26,7 +26,7 @@ PAGES = [
     ROOT / "toolkit/captk/shipped/README.md",
 ]
 # These never return, need a cluster or take minutes. Their own tests run them; here their options are only parsed.
-PARSED_ONLY = re.compile(r"captk (serve|selftest|study)|--ray|--recipe (paper|default|fast)|/coco/")
+PARSED_ONLY = re.compile(r"captk (serve|selftest|study)|--ray|--text|--recipe (paper|default|fast)|/coco/")
 
 
 def blocks_of(page, language):
@@ -49,10 +49,11 @@ def stand_ins(checkpoint, encoders, tmp_path_factory):
 
 
 @pytest.fixture
-def desk(stand_ins, dataset, photos, checkpoint, tmp_path, monkeypatch):
+def desk(stand_ins, dataset, photos, checkpoint, finding_bundle, tmp_path, monkeypatch):
     """A working folder with the files that the docs name."""
     monkeypatch.setattr(locate, "SHIPPED", stand_ins)
     monkeypatch.setattr(recipe, "RECIPES", stand_ins)
+    monkeypatch.setattr("captk.find.finder.find_folder", lambda model: finding_bundle)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     shutil.copytree(dataset.parent / "images", "images")

@@ -29,7 +29,9 @@ from .evaluation import Evaluation as Evaluation
 from .evaluation import evaluate as evaluate
 from .find.album import Album as Album
 from .find.album import Match as Match
+from .find.album import Matches as Matches
 from .find.finder import Finder as Finder
+from .find.sheet import write_sheet as write_sheet
 from .server.running import serve as serve
 from .server.settings import ServerSettings as ServerSettings
 from .store.checkpoint import Checkpoint as Checkpoint

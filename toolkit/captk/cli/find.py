@@ -1,0 +1,69 @@
+import logging
+import os
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from captk.cli._options import Backend, Json, ModelOption, Precision
+from captk_engines.errors import UsageError
+
+_EXAMPLE = 'as in captk find "a dog on a beach" album'
+
+
+def run(
+    arguments: Annotated[
+        list[str], Argument(metavar="TEXT PATH...", help="A description in quotes, then photos or folders of photos.")
+    ],
+    like: Annotated[str | None, Option(metavar="PHOTO", help="Find photos like this one, in place of TEXT.")] = None,
+    top: Annotated[int, Option(metavar="N", help="How many photos.")] = 10,
+    model: ModelOption = None,
+    backend: Backend = "auto",
+    precision: Precision = "auto",
+    json: Json = False,
+    out: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a sheet of thumbnails.")] = None,
+    verbose: Annotated[bool, Option("--verbose", "-v", help="Say which files were passed over.")] = False,
+) -> None:
+    """Find photos by describing them. The first search of a folder indexes it."""
+    from captk.bulk.rows import json_text
+    from captk.find.finder import Finder
+    from captk_engines.images import printable
+    from captk_engines.progress import log
+
+    if verbose:
+        log.setLevel(logging.DEBUG)
+    warnings.filterwarnings("ignore", module="PIL")  # Remarks on odd metadata, which name no photo.
+    text, paths = _divided(arguments) if like is None else ("", arguments)
+    if out:
+        from captk.find.sheet import require_sheet_path, write_sheet
+
+        require_sheet_path(out)
+    with Finder(model, backend, precision) as finder:
+        matches = finder.find(text, paths, top) if like is None else finder.like(like, paths, top)
+    if out:
+        write_sheet(out, matches, text or f"Photos like {like}")
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    for match in matches:
+        line = f"{printable(match.path)}\t{match.similarity:.3f}\t{match.caption}"
+        print(json_text(match.as_dict()) if json else line)
+    sys.stdout.flush()
+    if not matches or matches[0].weak:
+        log.warning("nothing matches well; these are the nearest" if matches else "there is no other photo")
+    raise Exit(1 if matches.problems else 0)
+
+
+def _divided(arguments: list[str]) -> tuple[str, list[str]]:
+    """The first is the text, even where a folder has that name. Slips are caught before any indexing."""
+    from captk.photos.finding import has_photo_suffix
+    from captk_engines.images import printable
+
+    text, *paths = arguments
+    if has_photo_suffix(text) and os.path.lexists(text):
+        raise UsageError(f"{printable(text)} is a photo; write --like before it, or a description")
+    if not paths:
+        raise UsageError(f"give a description, then where to look, {_EXAMPLE}")
+    if not os.path.lexists(paths[0]) and not {os.sep, "/", "."} & set(paths[0]):
+        raise UsageError(f"{printable(paths[0])} does not exist; the description comes first, in quotes, {_EXAMPLE}")
+    return text, paths
