@@ -11,7 +11,7 @@ namespace captk {
 void resize(const captk_image &image, size_t side, uint8_t *out);
 
 // How short averaging may make a side, for an input of `side`.
-constexpr size_t least_averaged(size_t side) { return side + side / 4; }
+constexpr size_t least_averaged(size_t side) { return side + side / 5; }
 
 // One of a model's inputs for one photo: (side, side, 3) bytes.
 struct Square {

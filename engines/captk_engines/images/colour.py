@@ -24,6 +24,8 @@ def to_rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = image.convert("LA") if image.mode == "La" else image
         image = image if image.mode == "RGBA" else image.convert("RGBA")
+        if image.getchannel("A").getextrema() == (255, 255):  # As in most screenshots.
+            return image.convert("RGB")
         page = Image.new("RGB", image.size, "white")
         page.paste(image, mask=image)
         return page

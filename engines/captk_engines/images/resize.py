@@ -30,18 +30,17 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_REVERSING_X = {_UPRIGHT[orientation] for orientation in (2, 3, 7, 8)}
+_REVERSING_Y = {_UPRIGHT[orientation] for orientation in (3, 4, 6, 7)}
 
 
 def least_averaged(side: int) -> int:
     """How short averaging may make a side. It aliases, so some shrinking is left for the filter."""
-    return side + side // 4
+    return side + side // 5
 
 
 def squeezed(image: Image.Image, sizes: Sequence[int]) -> list[Pixels]:
-    image, profile = _upright(image)
-    across, down = block = _block(*image.size, max(sizes))
-    if block != (1, 1):
-        image = image.reduce(block, (0, 0, image.width // across * across, image.height // down * down))
+    image, profile = _upright(image, max(sizes))
     return _filtered(image, sizes, profile)
 
 
@@ -101,11 +100,16 @@ def _filtered(image: Image.Image, sizes: Sequence[int], profile: bytes = b"") ->
     return [np.asarray(largest.resize((size, size), Image.Resampling.BICUBIC)) for size in sizes]
 
 
-def _upright(image: Image.Image) -> tuple[Image.Image, bytes]:
-    """As RGB, and the colour profile that is still to be applied."""
+def _upright(image: Image.Image, side: int | None = None) -> tuple[Image.Image, bytes]:
+    """As RGB, averaged for an input of `side` if there is one, and the colour profile that is still to be applied."""
     image.load()  # Before the orientation is read: a TIFF turns itself as it loads, and a PNG's EXIF may come last.
     turn, profile = _turn_of(image), profile_of(image)
     image = to_rgb(image)
+    if side and (block := _block(*image.size, side)) != (1, 1):
+        # Turning comes last, when it is cheap. What fills no block must still be the upright photo's right and bottom.
+        spare_x, spare_y = image.width % block[0], image.height % block[1]
+        left, top = spare_x * (turn in _REVERSING_X), spare_y * (turn in _REVERSING_Y)
+        image = image.reduce(block, (left, top, left + image.width - spare_x, top + image.height - spare_y))
     return image if turn is None else image.transpose(turn), profile
 
 
