@@ -12,6 +12,9 @@ from captk_calibration.layers import Layer, find_layers
 from captk_calibration.record import LayerRange
 from captk_calibration.smoothing import LEVELS
 
+_LEAST_HALVED = 2**15
+_HALVING_ERROR = 1e-3  # Relative. Only weights outside FP16's range lose more.
+
 
 def to_int8(model: ir.Model, ranges: Mapping[str, LayerRange], signed: bool) -> int:
     """Quantise the layers that have a range, and return how many those were.
@@ -37,6 +40,25 @@ def pack_weights(model: ir.Model, keys: Container[str]) -> None:
             unpacked = insert(product, "Cast", [levels], F32, to=int(F32))
             factors = constant(model.graph, f"{layer.key}.scales", scales.astype(np.float32))
             product.replace_input_with(1, insert(product, "Mul", [unpacked, factors], F32))
+
+
+def halve_weights(model: ir.Model) -> None:
+    """Store in FP16 the large constants that are still FP32. Runtimes widen them on loading.
+
+    Only a layer's weights may be rounded for this. A table may hold ids, so it must come out the same.
+    """
+    graph = model.graph
+    for value in list(graph.initializers.values()):
+        exact = values_of(value)
+        if exact is None or exact.dtype != np.float32 or exact.size < _LEAST_HALVED or not value.uses():
+            continue
+        with np.errstate(all="ignore"):
+            halved = exact.astype(np.float16)
+            error = np.linalg.norm(halved - exact) / np.linalg.norm(exact)
+        weighs = all(user.op_type in ("MatMul", "Gemm", "Conv") and index == 1 for user, index in value.uses())
+        if error <= (_HALVING_ERROR if weighs else 0):
+            widened = insert(graph[0], "Cast", [constant(graph, f"{value.name}.half", halved)], F32, to=int(F32))
+            value.replace_all_uses_with(widened)
 
 
 def _quantise(graph: ir.Graph, layer: Layer, own: LayerRange, signed: bool) -> None:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from captk_calibration.compare import LEAST_SIMILARITY, Outputs, collect, judge, similarities
 from captk_calibration.fp16 import SAFE, drop_nan_guards, to_fp16
 from captk_calibration.graph import graph_bytes, load_graph, structure_of
-from captk_calibration.int8 import pack_weights, to_int8
+from captk_calibration.int8 import halve_weights, pack_weights, to_int8
 from captk_calibration.layers import find_layers
 from captk_calibration.ranges import record_ranges
 from captk_calibration.record import Calibration, read_calibration
@@ -83,15 +83,22 @@ def stored_calibration(bundle: Bundle) -> Calibration | None:
 
 
 def add_int8_cpu(edit: BundleEdit, calibration: Calibration) -> None:
-    """The step stays as it is: it is a tenth of the time, and its rounding would go straight into the words."""
+    """The step is not quantised: it is a tenth of the time, and its rounding would go straight into the words."""
     log.info("writing the INT8 variant for CPUs")
     fp32 = edit.bundle.manifest.fp32
     model = load_graph(edit.bundle.file(fp32.encoder))
     if to_int8(model, calibration.layers, signed=False):
         pack_weights(model, calibration.packed)
-        encoder = edit.add_file(f"encoder-{INT8_CPU}.onnx", graph_bytes(model))
+        encoder = _add_halved(edit, "encoder", model)
         del model
-        _finish(edit, replace(fp32, name=INT8_CPU, precision="int8", target="cpu", encoder=encoder), calibration)
+        step = _add_halved(edit, "step", load_graph(edit.bundle.file(fp32.step)))
+        variant = replace(fp32, name=INT8_CPU, precision="int8", target="cpu", encoder=encoder, step=step)
+        _finish(edit, variant, calibration)
+
+
+def _add_halved(edit: BundleEdit, role: str, model: ir.Model) -> str:
+    halve_weights(model)
+    return edit.add_file(f"{role}-{INT8_CPU}.onnx", graph_bytes(model))
 
 
 def add_gpu_variant(edit: BundleEdit, name: str, calibration: Calibration | None) -> None:

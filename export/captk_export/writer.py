@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
@@ -16,7 +15,8 @@ from captk_engines.backends.onnxruntime import OnnxRuntime
 from captk_engines.bundle import MANIFEST, Bundle, BundleEdit
 from captk_engines.decode import Runner
 from captk_engines.errors import CaptkError
-from captk_engines.images import Photo, Pixels, load_pixels
+from captk_engines.graph_files import save_graph
+from captk_engines.images import Photo, load_pixels
 from captk_engines.manifest import (
     CONTROLS,
     FP32,
@@ -31,7 +31,7 @@ from captk_engines.manifest import (
     TensorSpec,
     Variant,
 )
-from captk_engines.probe import probe_score, run_probe
+from captk_engines.probe import expected_features, probe_photos, probe_score, run_probe
 from captk_engines.search_options import SearchOptions
 from captk_engines.storage import sha256_of, write_json
 from captk_export.graphs import trace
@@ -56,8 +56,17 @@ class Exportable:
     weights_sha256: str | None
 
 
-def write_bundle(model: Exportable, folder: Path, samples: Sequence[Photo]) -> Bundle:
-    """Make the new folder `folder`. The probe's expected values are PyTorch's, and the graphs must reproduce them."""
+@dataclass(frozen=True)
+class Unchecked:
+    """A folder that lacks only its manifest, and PyTorch's results for whole searches on the probe's photos."""
+
+    bundle: Bundle
+    tokens: np.ndarray  # (photos, max_length), of the best beam.
+    scores: np.ndarray  # (photos,)
+
+
+def write_graphs(model: Exportable, folder: Path, samples: Sequence[Photo]) -> Unchecked:
+    """Make the new folder `folder`. The model may be freed before `finish_bundle`, which loads as much again."""
     if sum(weight.nbytes for weight in model.encoder.parameters()) > _PROTOBUF_LIMIT:
         raise CaptkError("these encoders weigh over 2 GB, the most that an ONNX file holds; fuse fewer or smaller ones")
     photos = [load_pixels(sample, model.sizes) for sample in samples]
@@ -73,8 +82,8 @@ def write_bundle(model: Exportable, folder: Path, samples: Sequence[Photo]) -> B
     for spec, array in zip(tensors.pixels, pixels, strict=True):
         array.tofile(folder / f"probe-{spec.name}.u8")
     torch.cat([tensor.flatten(1) for tensor in memory], 1).numpy().astype("<f4").tofile(folder / "probe-fp32.f32")
-    ir.save(trace(model.encoder, tensors.pixels, tensors.encoder_outputs), folder / "encoder.onnx")
-    ir.save(trace(model.step, tensors.step_inputs, tensors.step_outputs), folder / "step.onnx")
+    save_graph(trace(model.encoder, tensors.pixels, tensors.encoder_outputs), folder / "encoder.onnx")
+    save_graph(trace(model.step, tensors.step_inputs, tensors.step_outputs), folder / "step.onnx")
 
     scores = probe_score(_search(model, carried, _PROBE_STEPS, (SLOT,))[2][:, 0].numpy(), findings).tolist()
     expected = Expected("probe-fp32.f32", tuple(scores), _FEATURE_TOLERANCE, _SCORE_TOLERANCE)
@@ -92,10 +101,16 @@ def write_bundle(model: Exportable, folder: Path, samples: Sequence[Photo]) -> B
         variants=(variant,),
         files={path.name: FileEntry(path.stat().st_size, sha256_of(path)) for path in sorted(folder.iterdir())},
     )
-    edit = BundleEdit(Bundle(folder, manifest))
-    check = _compare(model, Runner(edit.bundle, variant, OnnxRuntime(edit.bundle, variant)), photos, carried)
+    _, tokens, totals, _ = _search(model, carried, manifest.max_length + 1)
+    return Unchecked(Bundle(folder, manifest), tokens[:, 0].numpy(), totals[:, 0].numpy())
+
+
+def finish_bundle(written: Unchecked) -> Bundle:
+    """Write the manifest, if the graphs reproduce PyTorch's results."""
+    edit, variant = BundleEdit(written.bundle), written.bundle.manifest.fp32
+    check = _compare(written, Runner(edit.bundle, variant, OnnxRuntime(edit.bundle, variant)))
     edit.put_variant(msgspec.structs.replace(variant, checks=(check,)))
-    write_json(folder / MANIFEST, edit.bundle.manifest)
+    write_json(edit.bundle.folder / MANIFEST, edit.bundle.manifest)
     return edit.bundle
 
 
@@ -130,22 +145,22 @@ def _search(model: Exportable, memory: Sequence[Tensor], steps: int, banned: Seq
     return state
 
 
-def _compare(model: Exportable, runner: Runner, photos: Sequence[Sequence[Pixels]], memory: Sequence[Tensor]) -> Check:
+def _compare(written: Unchecked, runner: Runner) -> Check:
     """The probe, then whole searches. Words may differ only where two captions score the same, within rounding."""
     try:
         run_probe(runner)
     except Unavailable as error:
         raise CaptkError(f"the exported graphs disagree with PyTorch, so no bundle was written: {error}") from error
+    photos = probe_photos(runner.bundle)
     runner.encode(photos)
     beams = runner.search(SearchOptions(_PROBE_BEAM, _PROBE_BEAM))
-    _, tokens, scores, _ = _search(model, memory, runner.bundle.manifest.max_length + 1)
-    if not np.allclose(beams.scores[:, 0], scores[:, 0], rtol=0, atol=_SCORE_TOLERANCE):
+    if not np.allclose(beams.scores[:, 0], written.scores, rtol=0, atol=_SCORE_TOLERANCE):
         raise CaptkError("the exported step graph finds other captions than PyTorch, so no bundle was written")
-    features = torch.cat([tensor.flatten(1) for tensor in memory[: len(model.memory_names)]], 1)
+    features = torch.from_numpy(expected_features(runner.bundle, runner.variant))
     return Check(
         backend=runner.backend.name,
         passed=True,
         photos=len(photos),
         similarity=float(torch.cosine_similarity(features, torch.from_numpy(runner.features())).mean()),
-        equal=float((beams.tokens[:, 0] == tokens[:, 0].numpy()).all(1).mean()),
+        equal=float((beams.tokens[:, 0] == written.tokens).all(1).mean()),
     )

@@ -1,9 +1,10 @@
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 
 from captk_calibration.graph import graph_bytes, load_graph, values_of
-from captk_calibration.int8 import pack_weights, to_int8
+from captk_calibration.int8 import halve_weights, pack_weights, to_int8
 from captk_calibration.layers import find_layers
 from captk_calibration.ranges import Observer
 from captk_calibration.record import LayerRange
@@ -94,3 +95,15 @@ def test_a_convolution_keeps_its_zero_padding(tmp_path):
     (layer,) = find_layers(load_graph(tmp_path / "graph.onnx").graph)
     ranges = {layer.key: choose_range(observer.channels[layer.key].about_zero(), layer.weights[0])}
     assert 0 < error_with(tmp_path / "graph.onnx", ranges, feed, signed=True) < 0.02
+
+
+def test_only_weights_are_rounded_to_be_stored_in_half_the_room():
+    values = np.random.default_rng(0).normal(size=(256, 256)).astype(np.float32)
+    ids = np.arange(256 * 256, dtype=np.float32).reshape(256, 256) / 2
+    uses = {"weights": values, "tiny": values * 1e-7, "huge": values * 1e5, "ids": ids, "flags": np.sign(values)}
+    x = ir.val("x", ir.DataType.FLOAT, [256, 256])
+    stored = [ir.val(name, const_value=ir.tensor(array)) for name, array in uses.items()]
+    nodes = [ir.node("Add" if value.name in ("ids", "flags") else "MatMul", [x, value]) for value in stored]
+    graph = ir.Graph([x], [node.outputs[0] for node in nodes], nodes=nodes, initializers=stored, opset_imports={"": 20})
+    halve_weights(ir.Model(graph, ir_version=10))
+    assert {name for name in graph.initializers if name.endswith(".half")} == {"weights.half", "flags.half"}
