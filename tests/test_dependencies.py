@@ -70,3 +70,19 @@ def test_the_lean_install_is_enough_to_caption_serve_and_stop_cleanly(lean, bund
         finally:
             server.send_signal(stop)
         assert (server.stderr.read(), server.wait()) == ("", 0)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "train DATA --out new",
+        "export fast --for cpu --out new",
+        "calibrate DATA",
+        "verify DATA",
+        "teach DATA --out new",
+    ],
+)
+def test_a_command_that_needs_more_says_what_to_install(lean, stored, tmp_path, arguments):
+    command = [*lean, *(stored / "album" if word == "DATA" else word for word in arguments.split())]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1) and "install" in done.stderr

@@ -11,6 +11,7 @@ import msgspec
 
 from captk_engines.errors import CaptkError
 from captk_engines.manifest import FORMAT, Engine, FileEntry, Manifest, TextGraph, Variant
+from captk_engines.orphans import hold
 from captk_engines.storage import has_content, locked, read_versioned, write_json, write_whole
 
 MANIFEST = "manifest.json"
@@ -40,7 +41,10 @@ class Bundle:
         """Read the manifest. Each other file is checked when it is first asked for, so unused ones may be left out."""
         if not (folder / MANIFEST).is_file():
             raise DamagedBundle(f"{folder} is not a bundle: it has no {MANIFEST}; {_WAY_OUT}")
-        return cls(folder, read_versioned(folder / MANIFEST, Manifest, FORMAT, _WAY_OUT))
+        bundle = cls(folder, read_versioned(folder / MANIFEST, Manifest, FORMAT, _WAY_OUT))
+        if folder.parent.name == "bundles":  # In the cache. A running model goes back to its graphs for new shapes.
+            hold(folder, bundle)
+        return bundle
 
     def file(self, name: str) -> Path:
         """The path of a file whose content is as the manifest says. It is hashed again only once it has changed."""

@@ -14,3 +14,8 @@ def first_line(error: BaseException) -> str:
     # OpenVINO begins with the places in its source that passed the error on.
     lines = [line for line in str(error).strip().splitlines() if not line.startswith(("Exception from ", "Check '"))]
     return lines[0][:200] if lines else type(error).__name__
+
+
+def what_to_install(error: ModuleNotFoundError) -> str:
+    package = (error.name or str(error)).partition(".")[0]
+    return f"this needs {package}, which is not installed; install all of captk, with pip install . in its repository"

@@ -48,6 +48,8 @@ def require_driver(flavour: Flavour, gpu: Gpu) -> None:
 
 
 def build_command(bundle: Bundle, precision: str) -> str:
+    if bundle.manifest.device:  # It has no graphs to build from.
+        return f"captk build-engine MODEL --{precision}"
     folder = f'"{bundle.folder}"' if " " in str(bundle.folder) else bundle.folder
     return f"captk build-engine {folder} --{precision}"
 

@@ -5,8 +5,11 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
+from captk_engines.errors import CaptkError
+
 FORMAT = 2
 FP32 = "fp32"
+CPU = "cpu"
 STATE = ("state", "tokens", "scores", "ended")  # The step graph returns each as next_NAME, then `done`.
 CONTROLS = ("banned", "limits")
 FINDINGS = ("confidence", "name_score")  # Of a model with names.
@@ -154,6 +157,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     engines: tuple[Engine, ...] = ()
     calibration: FileName | None = None  # What is needed to make further variants. Running one does not read it.
     text: TextGraph | None = None  # Only where it was asked for.
+    device: str | None = None  # "cpu" or such as "sm_75", if it holds only what that runs. It may then lack FP32.
     files: dict[FileName, FileEntry]
 
     def __post_init__(self) -> None:
@@ -166,7 +170,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
             raise ValueError("the encoder's outputs do not have one row a photo")
         if not tensors.pixels or any(spec.shape[2:] != (*spec.shape[1:2], 3) for spec in tensors.pixels):
             raise ValueError("the encoder's inputs are not square RGB")
-        if len(self.probe.pixels) != len(tensors.pixels) or self.variant(FP32) is None:
+        if len(self.probe.pixels) != len(tensors.pixels) or not (self.variants if self.device else self.variant(FP32)):
             raise ValueError("the probe or the FP32 variant is incomplete")
         if unlisted := self.named_files() - self.files.keys():
             raise ValueError(f"{min(unlisted)} is not among its files")
@@ -178,12 +182,24 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         optional = {*filter(None, [self.calibration]), *(self.text.named_files() if self.text else ())}
         return {self.vocabulary, *self.probe.pixels, *graphs, *features, *optional}
 
+    @property
+    def held_files(self) -> dict[str, FileEntry]:
+        """Those in the folder. A bundle for a GPU lists the graphs that its engines stand for, and leaves them out."""
+        graphs = {name for variant in self.variants for name in (variant.encoder, variant.step)}
+        return {name: entry for name, entry in self.files.items() if self.device in (None, CPU) or name not in graphs}
+
     def variant(self, name: str) -> Variant | None:
         return next((variant for variant in self.variants if variant.name == name), None)
 
     @property
     def fp32(self) -> Variant:
+        if self.variant(FP32) is None:
+            self.require_whole()
         return next(variant for variant in self.variants if variant.name == FP32)
+
+    def require_whole(self) -> None:
+        if self.device:
+            raise CaptkError(f"this bundle holds only what {self.device} runs; use the model that it was exported from")
 
     @property
     def has_confidence(self) -> bool:

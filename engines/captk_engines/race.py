@@ -1,6 +1,5 @@
 """Timing routes against each other, once on each machine, and remembering the result."""
 
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -56,14 +55,6 @@ class Record:
         with suppress(OSError, msgspec.DecodeError):
             return msgspec.json.decode(self.entry.path.read_bytes(), type=Result)
         return None
-
-    def can_be_kept(self) -> bool:
-        """Not on a read-only or full disk."""
-        with suppress(OSError):
-            self.entry.path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryFile(dir=self.entry.path.parent, buffering=0) as file:
-                return bool(file.write(b"?"))
-        return False
 
     def keep(self, result: Result) -> None:
         self.entry.keep(msgspec.json.encode(result))

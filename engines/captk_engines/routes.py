@@ -13,7 +13,7 @@ from captk_engines.cuda.driver import find_gpu
 from captk_engines.decode import Runner
 from captk_engines.errors import CaptkError, UsageError, first_line
 from captk_engines.flavours import find_engine
-from captk_engines.manifest import Precision, Variant
+from captk_engines.manifest import CPU, Precision, Variant
 from captk_engines.probe import ensure_probed
 
 AUTO = "auto"
@@ -93,8 +93,17 @@ def require_machine(route: Route) -> None:
         raise Absent(f"{route.package} is not installed; pip install {route.package}")
 
 
+def is_left_out(bundle: Bundle, route: Route) -> bool:
+    """Whether the bundle is for one device, and was not meant to serve this route."""
+    device = bundle.manifest.device
+    fits = not route.gpu if device == CPU else route.backend == "tensorrt"
+    return device is not None and not (fits and bundle.manifest.variant(route.variant))
+
+
 def require_parts(bundle: Bundle, route: Route) -> Variant:
     """The route's variant. Raises `Unavailable` for all that can be seen to be missing without loading it."""
+    if is_left_out(bundle, route):
+        raise Absent(f"{bundle.folder} was exported --for {bundle.manifest.device}, without what this route runs")
     require_machine(route)
     variant = bundle.manifest.variant(route.variant)
     if variant is None:

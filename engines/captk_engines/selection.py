@@ -1,6 +1,8 @@
 """Choosing a route: of those that are trusted and pass their probe, the one that was timed fastest on this machine."""
 
+import threading
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -18,6 +20,7 @@ from captk_engines.routes import (
     ROUTES,
     Route,
     crashes_explained,
+    is_left_out,
     is_trusted,
     matching,
     most_basic,
@@ -28,15 +31,40 @@ from captk_engines.storage import locked
 
 __all__ = ["AUTO", "CPU_ROUTES", "GPU_ROUTES", "ROUTES", "Route", "Selection", "matching", "open_route", "select"]
 
+_ahead: list[tuple[object, Future[tuple[Runner, list[str]]]]] = []
+
 
 def select(
     bundle: Bundle, backend: str = AUTO, precision: str = AUTO, routes: Sequence[Route] = ROUTES
 ) -> tuple[Runner, list[str]]:
     """The fastest route that fits and works, and why each that comes before it was passed over."""
+    request = (bundle, backend, precision, routes)
+    for index, (asked, outcome) in enumerate(_ahead):
+        if asked == request:
+            _ahead[index] = (None, outcome)
+            return outcome.result()
+    return _select(*request)
+
+
+def select_ahead(bundle: Bundle, backend: str, precision: str, routes: Sequence[Route]) -> None:
+    """Start in a thread what the next `select` is expected to ask for. It stays in memory until the process ends."""
+    request, outcome = (bundle, backend, precision, routes), Future[tuple[Runner, list[str]]]()
+
+    def run() -> None:
+        try:
+            outcome.set_result(_select(*request))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    _ahead.append((request, outcome))
+    threading.Thread(target=run, name="captk-load", daemon=True).start()
+
+
+def _select(bundle: Bundle, backend: str, precision: str, routes: Sequence[Route]) -> tuple[Runner, list[str]]:
     candidates = matching(routes, backend, precision)
     selection = Selection(bundle, only_trusted=precision == AUTO)
     route, runner = selection.choose(candidates)
-    _advise(route, selection.faults)
+    _advise(route, {other: fault for other, fault in selection.faults.items() if not is_left_out(bundle, other)})
     reasons = ((other, selection.reason(other)) for other in candidates[: candidates.index(route)])
     return runner, [f"{other}: {reason}" for other, reason in reasons if reason]
 
@@ -66,7 +94,7 @@ class Selection:
         for _, group in groupby(routes, lambda route: (route.gpu, route.last_resort)):
             if chosen := self._fastest([route for route in group if self._qualifies(route)]):
                 return chosen
-        raise self.faults[most_basic(routes)]
+        raise self.faults[most_basic([route for route in routes if not is_left_out(self.bundle, route)] or routes)]
 
     def reason(self, route: Route) -> str | None:
         """Why a route was not chosen, if it was looked at."""
@@ -97,7 +125,7 @@ class Selection:
             return leader
         challengers = [route for route in routes if route != leader[0] and route not in self.faults]
         # Timings that cannot be kept would be taken again at every start.
-        if not challengers or not record.can_be_kept():
+        if not challengers or not record.entry.can_be_kept():
             return leader
         with locked(record.entry.path.with_suffix(".lock")):  # Processes that start together must agree.
             if self.retime or record.read() == known:

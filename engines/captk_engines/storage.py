@@ -22,7 +22,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 def cache_dir(*parts: str) -> Path:
     """A folder in the user's cache, made if need be. `CAPTK_CACHE` moves the whole cache."""
-    folder = _cache_root().joinpath(*parts)
+    folder = cache_root().joinpath(*parts)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -30,7 +30,7 @@ def cache_dir(*parts: str) -> Path:
     return folder
 
 
-def _cache_root() -> Path:
+def cache_root() -> Path:
     return Path(os.environ.get("CAPTK_CACHE") or user_cache_path("captk"))
 
 
@@ -38,10 +38,20 @@ class CacheEntry:
     """Something that only saves time at the next start. Where the cache cannot be written, it is done without."""
 
     def __init__(self, kind: str, identity: bytes) -> None:
-        self.path = _cache_root() / kind / hashlib.sha256(identity).hexdigest()[:32]
+        self.path = cache_root() / kind / hashlib.sha256(identity).hexdigest()[:32]
 
     def exists(self) -> bool:
         return os.path.exists(self.path)  # noqa: PTH110 (never raises)
+
+    def can_be_kept(self) -> bool:
+        """Not on a read-only or full disk."""
+        import tempfile
+
+        with suppress(OSError):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=self.path.parent, buffering=0) as file:
+                return bool(file.write(b"?"))
+        return False
 
     def keep(self, content: bytes | memoryview = b"") -> None:
         with suppress(OSError):

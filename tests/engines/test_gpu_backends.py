@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 import pytest
 
+import captk
 from captk import Captioner
 from captk.bench import bench
 from captk.bench.subject import Subject
@@ -319,3 +320,11 @@ def test_the_real_onnxruntime_is_caught_when_it_cannot_use_cuda(bundle, capfd):
     with pytest.raises(Unavailable, match=r"fell back to the CPU|cannot start CUDA|has no CUDA"):
         onnxruntime_cuda._session(bundle / "step.onnx")
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_bundle_for_this_card_gets_engines_and_runs_without_its_graphs(card, gpu_folder, tmp_path):
+    cut = captk.export(gpu_folder, tmp_path / "cut", device="rtx2060")
+    assert not list(cut.folder.glob("*.onnx"))
+    runner, whole = select(cut, routes=ROUTES)[0], load(gpu_folder)
+    assert runner.backend.name == "tensorrt"
+    assert runner.caption(two_photos(runner), SearchOptions()) == whole.caption(two_photos(whole), SearchOptions())

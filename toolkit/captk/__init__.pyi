@@ -34,6 +34,8 @@ from .find.finder import Finder as Finder
 from .find.sheet import write_sheet as write_sheet
 from .server.running import serve as serve
 from .server.settings import ServerSettings as ServerSettings
+from .store.cache import CacheListing as CacheListing
+from .store.cache import cache as cache
 from .store.checkpoint import Checkpoint as Checkpoint
 from .store.recipe import Recipe as Recipe
 from .store.recipe import load_recipe as load_recipe

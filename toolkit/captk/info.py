@@ -31,6 +31,7 @@ class VariantInfo(msgspec.Struct, frozen=True):
     target: str
     bytes: int
     checks: tuple[Check, ...]
+    missing: tuple[str, ...] = ()  # Its files that should be in the folder and are not.
 
 
 class EngineInfo(msgspec.Struct, frozen=True):
@@ -52,6 +53,7 @@ class BundleInfo(msgspec.Struct, frozen=True):
     bytes: int
     variants: list[VariantInfo]
     engines: list[EngineInfo]
+    device: str | None = None  # That it was exported for.
 
 
 class RouteInfo(msgspec.Struct, frozen=True):
@@ -154,9 +156,11 @@ def _untried(route: Route, bundle: Bundle | None) -> RouteInfo:
         "runs only when named" if not route.automatic else "expected to be slower" if bundle else "needs the bundle"
     )
     try:
-        require_machine(route)
-        if bundle:
-            require_parts(bundle, route)
+        if not bundle:
+            require_machine(route)
+        elif (variant := require_parts(bundle, route)) and route.backend.startswith(("openvino", "onnxruntime")):
+            for name in _missing(bundle, variant.encoder, variant.step):
+                raise Unavailable(f"{name} is missing")
         if bundle and route in PYTORCH_ROUTES:
             checkpoint_of(bundle)
     except Unavailable as error:
@@ -167,8 +171,13 @@ def _untried(route: Route, bundle: Bundle | None) -> RouteInfo:
 def _contents(bundle: Bundle) -> BundleInfo:
     manifest = bundle.manifest
 
+    held = {name: (bundle.folder / name).stat().st_size for name in manifest.held_files if not _missing(bundle, name)}
+
     def size(pair: Variant | Engine) -> int:
-        return manifest.files[pair.encoder].size + manifest.files[pair.step].size
+        return held.get(pair.encoder, 0) + held.get(pair.step, 0)
+
+    def described(v: Variant) -> VariantInfo:
+        return VariantInfo(v.name, v.precision, v.target, size(v), v.checks, _missing(bundle, v.encoder, v.step))
 
     return BundleInfo(
         folder=str(bundle.folder),
@@ -176,17 +185,24 @@ def _contents(bundle: Bundle) -> BundleInfo:
         sizes=manifest.sizes,
         words=len(bundle.words),
         max_length=manifest.max_length,
-        bytes=sum(entry.size for entry in manifest.files.values()),
-        variants=[VariantInfo(v.name, v.precision, v.target, size(v), v.checks) for v in manifest.variants],
+        bytes=sum(held.values()),
+        variants=[described(variant) for variant in manifest.variants],
         engines=[
             EngineInfo(e.variant, e.flavour, e.release, e.capability, e.max_batch, e.max_beam, size(e))
             for e in manifest.engines
+            if not _missing(bundle, e.encoder, e.step)
         ],
+        device=manifest.device,
     )
 
 
+def _missing(bundle: Bundle, *names: str) -> tuple[str, ...]:
+    return tuple(name for name in names if name in bundle.manifest.held_files and not (bundle.folder / name).is_file())
+
+
 def _bundle_lines(bundle: BundleInfo) -> Iterator[str]:
-    yield f"bundle: {bundle.folder} ({bundle.bytes / 1e6:.1f} MB)"
+    only = f", for {bundle.device} only" if bundle.device else ""
+    yield f"bundle: {bundle.folder} ({bundle.bytes / 1e6:.1f} MB){only}"
     yield f"checkpoint: {bundle.checkpoint or 'none'}"
     yield f"input: {' and '.join(map(str, bundle.sizes))} pixels square"
     yield f"vocabulary: {bundle.words} words, in captions of up to {bundle.max_length}\n"
@@ -197,12 +213,15 @@ def _bundle_lines(bundle: BundleInfo) -> Iterator[str]:
             f"engines: {e.variant} for sm_{e.capability}, by {e.flavour} {e.release}, up to batch {e.max_batch} "
             f"and beam {e.max_beam} ({e.bytes / 1e6:.1f} MB)"
         )
-    if not bundle.engines:
+    if not bundle.engines and not bundle.device:
         yield "engines: none; captk build-engine makes them"
 
 
 def _variant_rows(variant: VariantInfo) -> Iterator[list[str]]:
-    size = figure(variant.bytes / 1e6)
+    size = figure(variant.bytes / 1e6 or None)
+    if variant.missing:
+        yield [variant.name, variant.target, f"MISSING {variant.missing[0]}", size, *"----"]
+        return
     for check in variant.checks:
         verdict = f"{'passed' if check.passed else 'FAILED'} on {check.backend}"
         change = "-" if check.cider_change is None else f"{100 * check.cider_change:+.1f}"

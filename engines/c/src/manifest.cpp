@@ -180,7 +180,9 @@ Manifest read_manifest(const Node &root) {
         }
         return variant;
     });
-    require(m.probe.pixels.size() == m.tensors.pixels.size() && m.variant("fp32"),
+    if (root.has("device")) m.device = root["device"].text();
+    require(m.probe.pixels.size() == m.tensors.pixels.size() &&
+                (m.device.empty() ? m.variant("fp32") != nullptr : !m.variants.empty()),
             "the probe or the FP32 variant is incomplete");
 
     if (root.has("engines")) {

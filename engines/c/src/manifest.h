@@ -77,6 +77,7 @@ struct Engine {
 
 struct Manifest {
     std::string vocabulary;
+    std::string device;  // Empty, unless the bundle holds only what one device runs.
     Tensors tensors;
     Probe probe;
     std::vector<Variant> variants;

@@ -51,6 +51,10 @@ std::vector<Route> matching(const std::string &backend, const std::string &preci
 std::unique_ptr<Backend> open_route(const Bundle &bundle, const Route &route, bool needs_trust,
                                     const captk_open_options &options) {
     const Variant *variant = bundle.manifest.variant(route.variant);
+    if (!variant && !bundle.manifest.device.empty()) {
+        throw Error(CAPTK_UNAVAILABLE, bundle.folder, " was exported --for ", bundle.manifest.device,
+                    ", without what this route runs");
+    }
     if (!variant) {
         throw Error(CAPTK_UNAVAILABLE, bundle.folder, " has no ", route.variant, " variant; run ", route.how_to_get);
     }
@@ -76,9 +80,10 @@ Selection select(const Bundle &bundle, const captk_open_options &options) {
         } catch (const Error &error) {
             // A damaged file ends the search: the user should know of it.
             if (error.status != CAPTK_UNAVAILABLE && error.status != CAPTK_FAILED) throw;
-            reason = error.what();
-            reason = reason.substr(0, reason.find('\n'));
-            passed_over += concat(route.backend, ' ', route.variant, ": ", reason, '\n');
+            const std::string said = error.what(), line = said.substr(0, said.find('\n'));
+            passed_over += concat(route.backend, ' ', route.variant, ": ", line, '\n');
+            // The reason to mend is the last route's, of those that the bundle was meant for.
+            if (reason.empty() || bundle.manifest.device.empty() || bundle.manifest.variant(route.variant)) reason = line;
         }
     }
     throw Error(CAPTK_UNAVAILABLE, reason);

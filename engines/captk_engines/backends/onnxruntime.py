@@ -1,6 +1,8 @@
 """ONNX Runtime on the CPU."""
 
+import mmap
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,9 @@ from captk_engines.bundle import Bundle
 from captk_engines.images import Pixels
 from captk_engines.machine import cpu_identity, cpu_threads
 from captk_engines.manifest import STATE, Variant
+from captk_engines.onnx_wire import with_external_weights
+
+_WEIGHTS = "weights"
 
 
 def import_runtime() -> Any:
@@ -23,7 +28,8 @@ def import_runtime() -> Any:
     return onnxruntime
 
 
-def cpu_session(graph: Path | bytes, optimise: bool = True) -> Any:
+def cpu_session(graph: Path | bytes, optimise: bool = True, mapped: mmap.mmap | None = None) -> Any:
+    """`graph` may refer to weights in `mapped`."""
     ort = import_runtime()
     options = ort.SessionOptions()
     options.log_severity_level = 4  # Failures are raised as well.
@@ -32,7 +38,21 @@ def cpu_session(graph: Path | bytes, optimise: bool = True) -> Any:
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if not optimise:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if mapped:
+        options.add_external_initializers_from_files_in_memory([_WEIGHTS], [mapped], [len(mapped)])
+        options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
     return ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+
+
+def mapped_session(graph: Path) -> Any:
+    """ONNX Runtime repacks INT8 and FP16 weights as it loads. Straight from the file, that takes two copies less."""
+    with graph.open("rb") as file:
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    session = cpu_session(with_external_weights(memoryview(mapped), _WEIGHTS), mapped=mapped)
+    session.mapped = mapped  # It points into this for any that it did not pack.
+    if hasattr(mmap, "MADV_DONTNEED"):
+        mapped.madvise(mmap.MADV_DONTNEED)
+    return session
 
 
 class OnnxRuntime(Backend):
@@ -41,14 +61,18 @@ class OnnxRuntime(Backend):
     def __init__(self, bundle: Bundle, variant: Variant) -> None:
         super().__init__(bundle, variant)
         never_free_in_a_child(self)
-        self._encoder = self._session(bundle.file(variant.encoder))
-        self._step = self._session(bundle.file(variant.step))
+        self._int8 = variant.precision == "int8"
+        import_runtime()
+        with ThreadPoolExecutor(1) as pool:  # Each loads on one core.
+            step = pool.submit(self._session, bundle.file(variant.step))
+            self._encoder = self._session(bundle.file(variant.encoder))
+        self._step = step.result()
         self._inputs = [spec.name for spec in self.tensors.step_inputs]
         self._outputs = [spec.name for spec in self.tensors.step_outputs]
         self._feed: dict[str, NDArray[Any]] = {}
 
     def _session(self, graph: Path) -> Any:
-        return cpu_session(loadable(graph))
+        return mapped_session(graph) if self._int8 else cpu_session(loadable(graph))
 
     @property
     def runtime(self) -> str:

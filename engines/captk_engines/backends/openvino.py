@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -14,10 +15,11 @@ from numpy.typing import NDArray
 from captk_engines.backends.base import Absent, Backend, Beams, Unavailable, loadable
 from captk_engines.backends.forking import never_free_in_a_child
 from captk_engines.bundle import Bundle
+from captk_engines.compiled import CompiledEntry
 from captk_engines.images import Pixels
 from captk_engines.machine import cpu_identity, cpu_threads, instruction_cap
 from captk_engines.manifest import STATE, Tensors, TensorSpec, Variant
-from captk_engines.storage import SealedEntry
+from captk_engines.search_options import SearchOptions
 
 _process: int | None = None  # That started OpenVINO.
 
@@ -49,8 +51,12 @@ def has_bf16() -> bool:
     return _runtime()[1].get_property("CPU", "INFERENCE_PRECISION_HINT").get_type_name() == "bf16"
 
 
+def _release() -> str:
+    return str(_runtime()[0].__version__.partition("-")[0])
+
+
 def runtime_name() -> str:
-    return f"OpenVINO {_runtime()[0].__version__.partition('-')[0]} on {cpu_identity()}"
+    return f"OpenVINO {_release()} on {cpu_identity()}"
 
 
 def compile_graph(
@@ -62,17 +68,19 @@ def compile_graph(
     config = {"INFERENCE_PRECISION_HINT": compute, "PERFORMANCE_HINT": hint}
     # Pinned threads would pile several captk processes onto the same cores.
     config |= {"INFERENCE_NUM_THREADS": str(threads), "ENABLE_CPU_PINNING": "NO"}
-    cached = SealedEntry("compiled", repr((digest, runtime_name(), shapes, compute)).encode())
+    cached = CompiledEntry("compiled", path, digest, "openvino", _release(), repr((cpu_identity(), shapes, compute)))
     if cached.exists():
-        with suppress(RuntimeError, ValueError):  # One that it refuses is compiled again.
+        with suppress(OSError, RuntimeError, ValueError):  # One that it refuses is compiled again.
             mapped = ov.Tensor(np.memmap(cached.path, np.uint8, "c"), shared_memory=True)
             return core.import_model(mapped, "CPU", config), mapped
     model = core.read_model(loadable(path))
     model.reshape(shapes)
     compiled = core.compile_model(model, "CPU", config)
-    stream = io.BytesIO()
-    compiled.export_model(stream)
-    cached.keep(stream.getbuffer())
+    del model
+    if cached.can_be_kept():
+        stream = io.BytesIO()
+        compiled.export_model(stream)
+        cached.keep(stream.getbuffer())
     return compiled, None
 
 
@@ -96,7 +104,11 @@ class OpenVino(Backend):
         self._mapped: list[Any] = []  # Compiled graphs point into these.
         self._encoders: dict[str, Any] = {}
         self._searches: dict[tuple[int, int], _Search] = {}
-        self._encoder("LATENCY")
+        _runtime()
+        with ThreadPoolExecutor(1) as pool:  # Loading a graph leaves a core idle, and lets go of Python's lock.
+            usual = pool.submit(self._new_search, 1, SearchOptions.beam)
+            self._encoder("LATENCY")
+        self._searches[1, SearchOptions.beam] = usual.result()
 
     @property
     def runtime(self) -> str:
@@ -129,9 +141,7 @@ class OpenVino(Backend):
         shape = (len(self._memory[0]), beam)
         search = self._searches.pop(shape, None)
         if search is None:
-            threads = 1 if shape[0] == 1 else cpu_threads()  # One photo's step is too small to share out.
-            step = self._compile(self._variant.step, self.tensors.step_inputs, *shape, "LATENCY", threads)
-            search = _Search(step, self.tensors, *shape)
+            search = self._new_search(*shape)
             if len(self._searches) >= 2 * self.max_batch:  # Each holds its own copy of the decoder.
                 del self._searches[next(iter(self._searches))]
         self._search = self._searches[shape] = search
@@ -146,6 +156,11 @@ class OpenVino(Backend):
     def beams(self) -> Beams:
         state = dict(zip(STATE, self._search.states[0], strict=True))
         return Beams(state["tokens"].copy(), state["scores"].copy())
+
+    def _new_search(self, batch: int, beam: int) -> "_Search":
+        threads = 1 if batch == 1 else cpu_threads()  # One photo's step is too small to share out.
+        step = self._compile(self._variant.step, self.tensors.step_inputs, batch, beam, "LATENCY", threads)
+        return _Search(step, self.tensors, batch, beam)
 
     def _encoder(self, hint: str) -> Any:
         if hint not in self._encoders:

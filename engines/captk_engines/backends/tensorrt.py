@@ -8,12 +8,12 @@ import numpy as np
 from captk_engines.backends.base import Unavailable
 from captk_engines.backends.resident import Bindings, Launch, ResidentBackend, Role, first_then
 from captk_engines.bundle import Bundle
+from captk_engines.compiled import CompiledEntry
 from captk_engines.cuda.device import Device
 from captk_engines.cuda.driver import find_gpu
 from captk_engines.flavours import RTX, TITLES, build_command, find_engine, import_tensorrt
 from captk_engines.manifest import Variant
 from captk_engines.progress import log
-from captk_engines.storage import SealedEntry
 
 
 @cache
@@ -110,7 +110,9 @@ class _Rtx(_Standard):
         # By default it starts on stand-in kernels, so the probe would not test those that are used later.
         config.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
         self._kernels = config.create_runtime_cache()
-        self._kernel_file = SealedEntry("kernels", bundle.digest(name).encode())
+        self._kernel_file = CompiledEntry(
+            "kernels", bundle.folder / name, bundle.digest(name), "tensorrt-rtx", trt.__version__
+        )
         self._saved = self._kernel_file.path.read_bytes() if self._kernel_file.exists() else b""
         if not (self._saved and self._kernels.deserialize(self._saved)):  # It refuses another card's or driver's.
             log.info(f"compiling {name} for this GPU; only the first run does this")

@@ -58,7 +58,7 @@ class Plan:
 def plan_build(target: str | None, limits: Limits) -> Plan:
     """For `target`; without one, for the card that is present; without that, for the RTX 2060."""
     gpu = present_gpu()
-    capability = _capability(target) if target else gpu.capability if gpu else TARGETS["rtx2060"]
+    capability = capability_of(target) if target else gpu.capability if gpu else TARGETS["rtx2060"]
     if capability < _OLDEST_GPU:
         raise CaptkError(f"TensorRT needs sm_{_OLDEST_GPU} or newer, not sm_{capability}; caption without engines")
     if gpu and gpu.capability == capability:
@@ -74,7 +74,7 @@ def plan_build(target: str | None, limits: Limits) -> Plan:
     return Plan(RTX, trt.__version__, capability, None, limits)
 
 
-def _capability(target: str) -> int:
+def capability_of(target: str) -> int:
     name = re.sub(r"[\s_.-]", "", target.lower())
     if numbered := re.fullmatch(r"(?:sm)?(\d{2,3})", name):
         return int(numbered[1])

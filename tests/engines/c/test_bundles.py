@@ -8,6 +8,7 @@ from operator import getitem
 
 import pytest
 
+import captk
 from tests.engines.c.binding import BAD_BUNDLE, NEWER_BUNDLE, OK, UNAVAILABLE, Captioner, Failure
 
 FUZZ_CASES = int(os.environ.get("CAPTK_TEST_FUZZ_CASES", "150"))
@@ -119,3 +120,12 @@ def test_fuzzed_manifests_end_in_a_status_under_the_sanitizers(sanitized, run, b
     lines = run(sanitized / "open_each", *folders).splitlines()
     assert len(lines) == len(folders)
     assert {OK, BAD_BUNDLE} <= {int(line[0]) for line in lines} <= {OK, BAD_BUNDLE, NEWER_BUNDLE, UNAVAILABLE}
+
+
+def test_a_bundle_for_the_cpu_needs_no_fp32(library, stored, tmp_path):
+    cut = captk.export(stored / "bundle", tmp_path / "cpu", device="cpu").folder
+    with Captioner(library, cut) as captioner:
+        assert captioner.info.precision == b"int8"
+    assert "--for cpu" in refusal(library, cut, precision="fp32")[1]
+    edit(cut, ("variants", 0, "expected", "feature_tolerance"), -1)
+    assert "failed its probe" in refusal(library, cut)[1]

@@ -3,52 +3,41 @@
 Commands import the library inside `run`, so that `captk --help` and `captk caption` start quickly.
 """
 
-import importlib
+import atexit
 import logging
-import pkgutil
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING
 
-import typer
+from captk.cli._process import leave_quickly, load_ahead, start_quickly
+from captk_engines.errors import CaptkError, UsageError, what_to_install
 
-from captk import __version__
-from captk_engines.errors import CaptkError, UsageError
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"captk {__version__}")
-        raise typer.Exit
+if TYPE_CHECKING:
+    from typer import Typer
 
 
-def _before_any_command(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
-    pass
+def build_app(asked: str = "") -> "Typer":
+    """Typer is imported only here, so that a model can be loading meanwhile."""
+    from captk.cli._app import application
 
-
-def build_app() -> typer.Typer:
-    app = typer.Typer(
-        help="Train an image captioner, export it, prove that it still says the same things, and run it fast.",
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-    )
-    app.callback()(_before_any_command)
-    for module in pkgutil.iter_modules(__path__):
-        if not module.name.startswith("_"):
-            app.command(module.name.replace("_", "-"))(importlib.import_module(f"{__name__}.{module.name}").run)
-    return app
+    return application(asked)
 
 
 def main() -> None:
+    status = 1
+    atexit.register(lambda: leave_quickly(status))  # Registered first, so it runs last.
+    start_quickly()
     log = logging.getLogger("captk")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        build_app()(prog_name="captk")
+        load_ahead(sys.argv[1:])
+        build_app("".join(sys.argv[1:2]))(prog_name="captk")
     except (CaptkError, OSError) as error:
         print(f"captk: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, UsageError) else 1)
+        status = 2 if isinstance(error, UsageError) else 1
+    except ModuleNotFoundError as error:
+        print(f"captk: {what_to_install(error)}", file=sys.stderr)
+    except SystemExit as exit:
+        status = int(exit.code or 0)
+    sys.exit(status)

@@ -11,7 +11,7 @@ from captk_engines.building.engines import add_engines
 from captk_engines.building.plan import Limits, Plan, plan_build
 from captk_engines.bundle import Bundle
 from captk_engines.cuda.driver import present_gpu
-from captk_engines.errors import CaptkError, UsageError
+from captk_engines.errors import CaptkError, UsageError, what_to_install
 from captk_engines.manifest import Variant
 from captk_engines.probe import ProbeFailed, WrongInBatches
 from captk_engines.progress import log
@@ -40,13 +40,15 @@ def build_engine(
         import polygraphy  # noqa: F401
 
         from captk_calibration.variants import ensure_gpu_variant
-    except ImportError as error:
-        raise CaptkError(f"building engines needs {error.name}, which this lean install lacks; install it") from error
+    except ModuleNotFoundError as error:
+        raise CaptkError(what_to_install(error)) from error
     if target is None and present_gpu() is None:
         log.info(
             "there is no GPU here, so the engines are for the RTX 2060 (sm_75); they are probed on first use there"
         )
-    bundle, variant = ensure_gpu_variant(find_bundle(model).folder, precision)
+    source = find_bundle(model)
+    source.manifest.require_whole()
+    bundle, variant = ensure_gpu_variant(source.folder, precision)
     if precision == "int8" and not plan.has_int8_convolutions:
         log.info("TensorRT-RTX has no INT8 convolution for this GPU, so convolutions gain nothing over --fp16")
     return _build_until_right(bundle, variant, plan)

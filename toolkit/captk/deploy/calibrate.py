@@ -44,6 +44,7 @@ def calibrate(
     compared = examples[2::3]
     del examples[2::3]
     bundle = find_bundle(model)
+    bundle.manifest.require_whole()
     with _trial_copy(bundle) as folder:
         calibrate_bundle(folder, [example.photo for example in examples], gpu=True)
         routes = [route for route in (*ROUTES, *SIMULATED_ROUTES) if route.precision != "fp32"]

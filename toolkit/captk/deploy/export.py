@@ -3,10 +3,10 @@
 Read downwards: find the checkpoint, see whether the cache has its bundle, load the model, write the graphs.
 """
 
-import hashlib
-import os
 import sys
 from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,34 +20,62 @@ from captk.store.locate import (
     find_checkpoint,
     find_folder,
     is_bundle,
+    lock_of,
 )
 from captk_engines.bundle import Bundle
 from captk_engines.copying import copy_bundle, is_whole, require_replaceable
 from captk_engines.cuda.driver import present_gpu
-from captk_engines.errors import CaptkError
+from captk_engines.errors import CaptkError, UsageError
+from captk_engines.memory import give_back_memory, seldom_collecting
 from captk_engines.progress import log
-from captk_engines.storage import cache_dir, locked, remove_drafts, staged
+from captk_engines.storage import locked, remove_drafts, staged
 
 if TYPE_CHECKING:
     from captk.models.model import CaptionModel
+    from captk_export.writer import Unchecked
 
 
-def export(model: Model = None, out: str | Path | None = None, overwrite: bool = False) -> Bundle:
-    """Export to the user's cache, and copy that bundle, with all that has been added to it, to the folder `out`."""
-    checkpoint = find_checkpoint(model)
-    if out:
-        require_replaceable(Path(out))  # Before the long part.
-    remake = overwrite and not out
-    bundle = _cached_bundle(checkpoint, usable=lambda folder: not remake and is_whole(folder))
+def export(
+    model: Model = None,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    *,
+    device: str | None = None,
+    text: bool = False,
+) -> Bundle:
+    """Export to the user's cache, and copy that bundle, with all that has been added to it, to the folder `out`.
+
+    With `device` ("cpu", "rtx2060" or such as "sm_86") the copy has only what that runs, and `model` may be a bundle.
+    With `text` it also has the text half, which `find` needs.
+    """
+    if not out:
+        if device is not None or text:
+            raise UsageError(f"{'--text' if text else '--for'} makes a bundle to copy to a device; add --out DIR")
+        return whole_bundle(model, remake=overwrite)
+    from captk.deploy.devices import cut_for, device_name, source_for
+    from captk.deploy.text import add_text_half, require_vectors
+
+    target = Path(out).resolve()
+    require_replaceable(Path(out))  # Before the long part.
+    device = None if device is None else device_name(device)
+    source = source_for(model, device) if device else whole_bundle(model)
+    if text:
+        require_vectors(source.folder)
+    with locked(lock_of(target)):
+        text = text or (not overwrite and is_bundle(target) and Bundle.open(target).manifest.text is not None)
+        cut = partial(cut_for, device=device) if device else None
+        copy = copy_bundle(source.folder, target, overwrite, cut)
+        return add_text_half(target) if text and not copy.manifest.text else copy
+
+
+def whole_bundle(model: Model, remake: bool = False) -> Bundle:
+    """The checkpoint's bundle in the cache, made again if any file of it is damaged."""
+    bundle = _cached_bundle(find_checkpoint(model), usable=lambda folder: not remake and is_whole(folder))
     if present_gpu():  # The bundle may be from before the GPU worked.
         from captk_calibration.variants import suit_gpu
 
         suit_gpu(bundle.folder)
-    if not out:
-        return Bundle.open(bundle.folder)
-    target = Path(out).resolve()
-    with locked(lock_of(target)):
-        return copy_bundle(bundle.folder, target, overwrite)
+    return Bundle.open(bundle.folder)
 
 
 def find_bundle(model: Model) -> Bundle:
@@ -67,31 +95,43 @@ def _cached_bundle(checkpoint: Checkpoint, usable: Callable[[Path], bool]) -> Bu
 
 def write_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
     """Load the model, write its FP32 graphs, and add the variants that a CPU runs. Any bundle there is replaced."""
-    try:
+    if missing := next((name for name in ("torch", "onnx") if find_spec(name) is None), None):
+        raise CaptkError(
+            f"exporting needs {missing}, which the lean install lacks; run captk export --for cpu --out DIR where all "
+            "of captk is installed, and pass that folder as --model"
+        )
+    if sys.stderr.isatty():  # Someone is watching the imports and the download. In a log, a failure stays one line.
+        log.info(f"loading the encoders of {checkpoint_name(checkpoint)}")
+    with seldom_collecting():
         from captk.models.model import CaptionModel
         from captk_calibration.record import read_calibration
         from captk_calibration.variants import add_variants
-    except ImportError as error:
-        raise CaptkError(
-            f"exporting needs {error.name}, which this lean install lacks; export on another machine and pass the "
-            "bundle as --model"
-        ) from error
+        from captk_export.writer import finish_bundle
 
-    if sys.stderr.isatty():  # Someone is watching the imports and the download. In a log, a failure stays one line.
-        log.info(f"loading the encoders of {checkpoint_name(checkpoint)}")
-    model = CaptionModel.load(checkpoint)
-    with staged(folder) as draft:
-        remove_drafts(folder)
-        log.info(f"exporting to ONNX in {folder}, and checking against PyTorch")
-        write_model(model, draft, checkpoint)
-        del model
-        add_variants(draft, read_calibration(checkpoint.folder / CALIBRATION))
+        model = CaptionModel.load(checkpoint)
+        with staged(folder) as draft:
+            remove_drafts(folder)
+            log.info(f"exporting to ONNX in {folder}, and checking against PyTorch")
+            written = _write_graphs(model, draft, checkpoint)
+            del model
+            give_back_memory()
+            finish_bundle(written)
+            give_back_memory(collect=False)
+            add_variants(draft, read_calibration(checkpoint.folder / CALIBRATION))
+    give_back_memory()
 
 
 def write_model(model: "CaptionModel", folder: Path, checkpoint: Checkpoint | None = None) -> Bundle:
     """Write a model's FP32 bundle into the new folder `folder`. Without a checkpoint, its weights count as random."""
+    from captk_export.writer import finish_bundle
+
+    with seldom_collecting():
+        return finish_bundle(_write_graphs(model, folder, checkpoint))
+
+
+def _write_graphs(model: "CaptionModel", folder: Path, checkpoint: Checkpoint | None) -> "Unchecked":
     from captk.models.naming.slot import NAMING
-    from captk_export.writer import Exportable, write_bundle
+    from captk_export.writer import Exportable, write_graphs
 
     recipe = model.recipe
     parts = f"{' + '.join(recipe.encoders)}, {recipe.embedding} vectors, {recipe.decoder} decoder"
@@ -108,7 +148,7 @@ def write_model(model: "CaptionModel", folder: Path, checkpoint: Checkpoint | No
         checkpoint=checkpoint_name(checkpoint) if checkpoint else None,
         weights_sha256=checkpoint.record.weights_sha256 if checkpoint else None,
     )
-    return write_bundle(exportable, folder, SAMPLES)
+    return write_graphs(exportable, folder, SAMPLES)
 
 
 def move_cached_bundle(folder: Path, checkpoint: Checkpoint) -> None:
@@ -116,7 +156,3 @@ def move_cached_bundle(folder: Path, checkpoint: Checkpoint) -> None:
     if (target := cached_bundle_folder(checkpoint)) != folder:
         with locked(lock_of(target)), staged(target) as draft:
             folder.rename(draft)
-
-
-def lock_of(folder: Path) -> Path:
-    return cache_dir("locks") / hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]

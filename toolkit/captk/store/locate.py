@@ -1,6 +1,7 @@
 """What a MODEL argument names: a shipped model, a checkpoint or a bundle."""
 
 import hashlib
+import os
 from pathlib import Path
 
 import msgspec
@@ -38,6 +39,14 @@ def is_bundle(folder: Path) -> bool:
     return (folder / MANIFEST).is_file()
 
 
+def existing_bundle(model: Model) -> Bundle | None:
+    """The model's bundle, unless it is yet to be exported."""
+    folder = find_folder(model)
+    if not is_bundle(folder):
+        folder = cached_bundle_folder(Checkpoint.open(folder))
+    return Bundle.open(folder) if is_bundle(folder) else None
+
+
 def find_checkpoint(model: Model) -> Checkpoint:
     folder = find_folder(model)
     return checkpoint_of(Bundle.open(folder)) if is_bundle(folder) else Checkpoint.open(folder)
@@ -69,6 +78,10 @@ def cached_bundle_folder(checkpoint: Checkpoint) -> Path:
     identity = f"{EXPORT_REVISION} {checkpoint_name(checkpoint)}".encode(errors="surrogateescape")
     identity += (checkpoint.folder / RECORD).read_bytes() + _ranges_in(checkpoint.folder / CALIBRATION)
     return cache_dir("bundles") / f"{checkpoint.folder.resolve().name}-{hashlib.sha256(identity).hexdigest()[:12]}"
+
+
+def lock_of(folder: Path) -> Path:
+    return cache_dir("locks") / hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]
 
 
 def _ranges_in(calibration: Path) -> bytes:
