@@ -7,7 +7,7 @@ from captk.cli._options import Images
 
 
 def run(
-    data: Annotated[Path, Argument(help="COCO or Karpathy JSON, Flickr8k or 30k, CSV, TSV, JSON Lines, or a folder.")],
+    data: Annotated[list[Path], Argument(help="COCO or Karpathy JSON, Flickr, CSV, TSV, JSON Lines, or folders.")],
     out: Annotated[Path, Option(help="The folder for the checkpoint.")],
     images: Images = None,
     recipe: Annotated[str, Option(help="quick, default, fast, paper, or a TOML file.")] = "quick",

@@ -73,6 +73,8 @@ class Trainer:
 
     def run(self, state: Progress) -> None:
         """Go on from `state`, saving it after each epoch. The decoder ends with the best epoch's weights."""
+        if state.epochs:
+            log.info(f"resuming after epoch {len(state.epochs)}")
         self._run_stage(state, LIKELIHOOD, self.recipe.epochs)
         if self.recipe.self_critical_epochs:
             # With the end as a word, a caption that stops mid-phrase loses reward rather than gaining it.

@@ -1,0 +1,58 @@
+"""The folder that a run writes its checkpoint to."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from captk.store.checkpoint import RECORD, WEIGHTS, Checkpoint, Record
+from captk.store.locate import CALIBRATION
+from captk.training.curves import plot_curves
+from captk_engines.bundle import MANIFEST
+from captk_engines.errors import CaptkError
+from captk_engines.storage import remove_drafts, staged, write_json, write_whole
+
+CURVES = "curves.png"
+UNFINISHED = "unfinished.safetensors"
+SKIPPED = "skipped.txt"
+
+
+@contextmanager
+def claimed(out: Path, overwrite: bool, start: Checkpoint | None = None) -> Iterator[None]:
+    """Hold `out` against other runs. It is refused if writing there would harm other files, or the model `start`."""
+    if out.is_file():
+        raise CaptkError(f"{out} is a file; --out names a folder")
+    if start and out.resolve().is_dir():
+        homes = (start.folder, *((start.folder / name).resolve().parent for name in (RECORD, WEIGHTS)))
+        if any(home.exists() and home.samefile(out.resolve()) for home in homes):
+            raise CaptkError(f"{out} holds the model to start from, which is never changed; choose another --out")
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(out / ".lock", timeout=0):
+            if (out / MANIFEST).exists():
+                raise CaptkError(f"{out} holds a {MANIFEST}, so it would be taken for a bundle; choose another --out")
+            if (out / RECORD).exists() and not overwrite:
+                raise CaptkError(f"{out} already holds a checkpoint; choose another --out, or pass --overwrite")
+            if not (out / RECORD).exists() and not (out / UNFINISHED).exists():
+                for name in (WEIGHTS, CALIBRATION, CURVES, SKIPPED):
+                    if (out / name).exists():
+                        raise CaptkError(f"{out} holds a {name} that is not a checkpoint's; choose another --out")
+            remove_drafts(out / UNFINISHED)
+            yield
+    except Timeout as error:
+        raise CaptkError(f"another run is training into {out}; wait for it, or choose another --out") from error
+
+
+def finish(out: Path, record: Record, weights: bytes, skipped: Sequence[str], calibration: bytes = b"") -> None:
+    """Write the checkpoint, in place of any that is there and of the run's progress."""
+    with staged(out / CURVES) as draft:
+        plot_curves(record.epochs, record.best_epoch, draft)
+    listed = "".join(f"{line}\n" for line in skipped).encode(errors="backslashreplace")
+    for name, content in ((CALIBRATION, calibration), (SKIPPED, listed)):
+        (out / name).unlink(missing_ok=True)
+        if content:
+            write_whole(out / name, content)
+    write_whole(out / WEIGHTS, weights)
+    write_json(out / RECORD, record)
+    (out / UNFINISHED).unlink()
