@@ -8,7 +8,6 @@ from filelock import FileLock, Timeout
 
 from captk.store.checkpoint import RECORD, WEIGHTS, Checkpoint, Record
 from captk.store.locate import CALIBRATION
-from captk.training.curves import plot_curves
 from captk_engines.bundle import MANIFEST
 from captk_engines.errors import CaptkError
 from captk_engines.storage import remove_drafts, staged, write_json, write_whole
@@ -44,15 +43,25 @@ def claimed(out: Path, overwrite: bool, start: Checkpoint | None = None) -> Iter
         raise CaptkError(f"another run is training into {out}; wait for it, or choose another --out") from error
 
 
-def finish(out: Path, record: Record, weights: bytes, skipped: Sequence[str], calibration: bytes = b"") -> None:
-    """Write the checkpoint, in place of any that is there and of the run's progress."""
-    with staged(out / CURVES) as draft:
-        plot_curves(record.epochs, record.best_epoch, draft)
-    listed = "".join(f"{line}\n" for line in skipped).encode(errors="backslashreplace")
-    for name, content in ((CALIBRATION, calibration), (SKIPPED, listed)):
-        (out / name).unlink(missing_ok=True)
-        if content:
-            write_whole(out / name, content)
+def put_checkpoint(out: Path, record: Record, weights: bytes, calibration: bytes = b"") -> None:
+    """Write a checkpoint's own files, in place of any that are there."""
+    _put_or_remove(out / CALIBRATION, calibration)
     write_whole(out / WEIGHTS, weights)
     write_json(out / RECORD, record)
+
+
+def finish(out: Path, record: Record, weights: bytes, skipped: Sequence[str], calibration: bytes = b"") -> None:
+    """Write a run's checkpoint and reports, in place of its progress."""
+    from captk.training.curves import plot_curves  # Slow to import, and teaching draws none.
+
+    with staged(out / CURVES) as draft:
+        plot_curves(record.epochs, record.best_epoch, draft)
+    _put_or_remove(out / SKIPPED, "".join(f"{line}\n" for line in skipped).encode(errors="backslashreplace"))
+    put_checkpoint(out, record, weights, calibration)
     (out / UNFINISHED).unlink()
+
+
+def _put_or_remove(path: Path, content: bytes) -> None:
+    path.unlink(missing_ok=True)
+    if content:
+        write_whole(path, content)
