@@ -6,6 +6,7 @@ import pytest
 
 from captk import Captioner
 from captk.server.batching import Batcher
+from captk.server.find_routes import finding_with
 from captk.server.running import Server, listen
 from captk.server.settings import ServerSettings
 from captk_engines.search_options import SearchOptions
@@ -42,10 +43,11 @@ def start(watched):
     """Starts a server with the given settings on loopback, and returns a client for it."""
     with ExitStack() as stack:
 
-        def run(port=0, **settings):
+        def run(port=0, captioner=watched, **settings):
             listener = stack.enter_context(listen("127.0.0.1", port))
-            batcher = stack.enter_context(closing(Batcher(watched, SearchOptions())))
-            server = Server(batcher, ServerSettings(**settings), listener)
+            batcher = stack.enter_context(closing(Batcher(captioner, SearchOptions())))
+            finding = stack.enter_context(finding_with(captioner, ServerSettings(**settings)))
+            server = Server(batcher, ServerSettings(**settings), listener, finding)
             thread = threading.Thread(target=server.run, args=([listener],))
             thread.start()
             stack.callback(thread.join)

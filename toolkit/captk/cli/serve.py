@@ -18,10 +18,12 @@ def run(
     allow_host: Annotated[
         list[str] | None, Option(help="A name to answer to besides localhost, such as a proxy's. May be repeated.")
     ] = None,
+    album: Annotated[
+        list[str] | None, Option(metavar="FOLDER", help="A folder of photos that clients may search. May be repeated.")
+    ] = None,
 ) -> None:
-    """Serve captions over HTTP, with a page to drop photos on."""
+    """Serve captions, vectors and searches over HTTP, with a page to drop photos on."""
     from captk.server.running import serve
 
-    serve(
-        model, ServerSettings(host, port, max_queue, max_upload_mb, tuple(allow_host or ())), beam, backend, precision
-    )
+    settings = ServerSettings(host, port, max_queue, max_upload_mb, tuple(allow_host or ()), albums=tuple(album or ()))
+    serve(model, settings, beam, backend, precision)

@@ -4,17 +4,19 @@ import time
 from typing import Literal
 
 from fastapi import Depends, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from captk import __version__
 from captk.server.batching import Batcher
+from captk.server.find_routes import Finding, add_finding
 from captk.server.origins import host_name, require_known_host, require_same_origin
 from captk.server.page_routes import add_page
 from captk.server.refusals import OF_A_PHOTO, described, refusing
 from captk.server.settings import ServerSettings
-from captk.server.uploads import PHOTO_BODY, Uploads
+from captk.server.uploads import PHOTO_BODY, Uploads, what_is_wrong
 
 
 class Captioned(BaseModel):
@@ -34,7 +36,7 @@ class Health(BaseModel):
     queued: int = Field(description="Requests that are uploading, waiting or being captioned.")
 
 
-def build_app(batcher: Batcher, settings: ServerSettings, loopback: bool) -> FastAPI:
+def build_app(batcher: Batcher, settings: ServerSettings, loopback: bool, finding: Finding | None = None) -> FastAPI:
     """On a network the server goes by names that it cannot know, so there it checks them only if some are listed."""
     uploads = Uploads(settings)
     public_names = {host_name(name) for name in settings.allowed_hosts}
@@ -54,11 +56,14 @@ def build_app(batcher: Batcher, settings: ServerSettings, loopback: bool) -> Fas
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    add_page(app, batcher, uploads)
 
     @app.exception_handler(HTTPException)
     async def refuse(request: Request, error: HTTPException) -> JSONResponse:
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+
+    @app.exception_handler(RequestValidationError)
+    async def refuse_query(request: Request, error: RequestValidationError) -> JSONResponse:
+        return JSONResponse({"error": what_is_wrong(error.errors())}, 400)
 
     @app.get("/health", operation_id="health")
     async def health() -> Health:
@@ -78,4 +83,6 @@ def build_app(batcher: Batcher, settings: ServerSettings, loopback: bool) -> Fas
             caption=result.text, score=result.score, confidence=result.confidence, milliseconds=round(elapsed * 1000, 1)
         )
 
+    add_finding(app, batcher, uploads, finding)
+    add_page(app, batcher, uploads)
     return app

@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import io
+import mimetypes
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +63,7 @@ def _preview(photo: Photo) -> bytes:
 
 
 def add_page(app: FastAPI, batcher: Batcher, uploads: Uploads) -> None:
+    mimetypes.add_type("text/javascript", ".js")  # Windows' registry may say text/plain, which browsers do not run.
     app.mount("/page", _Files(directory=_PAGE))
 
     @app.get("/", include_in_schema=False)

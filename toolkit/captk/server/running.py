@@ -10,11 +10,14 @@ from types import FrameType
 import uvicorn
 
 from captk.captioner import Captioner
+from captk.deploy.text import require_vectors
 from captk.server.app import build_app
 from captk.server.batching import Batcher
+from captk.server.find_routes import Finding, finding_with
 from captk.server.settings import ServerSettings
 from captk.store.locate import SAMPLES, Model
 from captk_engines.errors import CaptkError, first_line
+from captk_engines.images import printable
 from captk_engines.progress import log
 from captk_engines.search_options import SearchOptions
 from captk_engines.selection import AUTO
@@ -25,11 +28,13 @@ _GRACE_SECONDS = 25  # Within the 30 s that Kubernetes allows by default.
 class Server(uvicorn.Server):
     """Serves on a socket from `listen`."""
 
-    def __init__(self, batcher: Batcher, settings: ServerSettings, listener: socket.socket) -> None:
+    def __init__(
+        self, batcher: Batcher, settings: ServerSettings, listener: socket.socket, finding: Finding | None
+    ) -> None:
         address, port = listener.getsockname()[:2]
         self.loopback = ipaddress.ip_address(address).is_loopback
         self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-        app = build_app(batcher, settings, self.loopback)
+        app = build_app(batcher, settings, self.loopback, finding)
         super().__init__(uvicorn.Config(app, lifespan="off", log_config=None, timeout_graceful_shutdown=_GRACE_SECONDS))
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -63,14 +68,20 @@ def serve(
 ) -> None:
     """Serve until SIGINT or SIGTERM, then answer the requests already taken and return."""
     settings, options = settings or ServerSettings(), SearchOptions(beam)
+    for folder in settings.album_folders().values():
+        if not folder.is_dir():
+            raise CaptkError(f"--album {printable(folder)} is not a folder; check the path, and its drive")
+        require_vectors(model)
     with (
         listen(settings.host, settings.port) as listener,  # First, so that a port in use does not wait for an export.
         Captioner.load(model, backend, precision) as captioner,
         closing(Batcher(captioner, options)) as batcher,
+        finding_with(captioner, settings) as finding,
     ):
         batcher.warm_up(SAMPLES[0])  # A beam that the engines refuse fails here, not in every request.
-        server = Server(batcher, settings, listener)
+        server = Server(batcher, settings, listener, finding)
         if not server.loopback:
-            log.warning("anyone who can reach this port can use the server: it has no password and no TLS")
+            albums = " and read the names and captions of the albums' photos" * bool(settings.albums)
+            log.warning(f"anyone who can reach this port can use the server{albums}: it has no password and no TLS")
         log.info(f"serving on {server.url} with {captioner.backend} {captioner.precision}; Ctrl-C stops it")
         server.run([listener])

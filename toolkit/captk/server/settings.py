@@ -1,6 +1,8 @@
-"""Where the server listens and how much it accepts. The command line reads the defaults, so this imports little."""
+"""Where the server listens, how much it accepts and what it searches. The command line reads this: import little."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from captk_engines.errors import UsageError
 
@@ -13,6 +15,7 @@ class ServerSettings:
     max_upload_mb: float = 200
     allowed_hosts: tuple[str, ...] = ()
     stall_seconds: float = 30  # An upload that is silent for this long gives up its place in the queue.
+    albums: tuple[str | os.PathLike[str], ...] = ()  # The folders that clients may search.
 
     def __post_init__(self) -> None:
         if not self.host:  # To a socket this means every interface, which an unset shell variable must not choose.
@@ -23,3 +26,16 @@ class ServerSettings:
             raise UsageError(f"--max-queue must be at least 1, not {self.max_queue}")
         if not self.max_upload_mb > 0:
             raise UsageError(f"--max-upload-mb must be above 0, not {self.max_upload_mb:g}")
+        self.album_folders()
+
+    def album_folders(self) -> dict[str, Path]:
+        """Each by its own name, which is all that a client can give."""
+        folders: dict[str, Path] = {}
+        for album in [self.albums] if isinstance(self.albums, str | os.PathLike) else self.albums:
+            if not os.fspath(album):  # An unset shell variable must not publish the working folder.
+                raise UsageError("--album is empty; name a folder of photos")
+            folder = Path(album).resolve() if ".." in Path(album).parts else Path(album).absolute()
+            name = os.fsencode(folder.name or folder).decode(errors="replace")
+            if folders.setdefault(name, folder) != folder:
+                raise UsageError(f"--album names two folders called {name!r}; give a link of another name to one")
+        return folders

@@ -1,0 +1,68 @@
+"""The albums that the server was started with, kept up to date in the background."""
+
+import asyncio
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from captk.find.album import Album, Match
+from captk.find.finder import Finder
+from captk_engines.errors import CaptkError, first_line
+from captk_engines.images import printable
+from captk_engines.progress import log
+
+_PHOTOS_A_SECOND = 2000  # A large album is looked through less often: after a second's rest for each so many photos.
+_PATIENCE_SECONDS = 2  # A search waits this long for changes to be indexed, then goes by the album as it was.
+
+
+class ServedAlbum:
+    """Used from the event loop alone. Its own thread does the work, and replaces `photos` whole."""
+
+    def __init__(self, finder: Finder, folder: Path) -> None:
+        self._finder, self._folder = finder, os.fspath(folder)
+        self.photos: Album | None = None  # None until it has been indexed, and while no photo in it can be read.
+        self._thread, self._stop = ThreadPoolExecutor(1, "captk-index"), threading.Event()
+        self._rest_until = 0.0
+        self._fault = ""
+        self._start()
+
+    @property
+    def indexing(self) -> bool:
+        return not self._update.done()
+
+    async def refresh(self) -> None:
+        if not self.indexing and time.monotonic() >= self._rest_until:
+            self._start()
+        if (patience := self._wait_until - time.monotonic()) > 0:
+            await asyncio.wait([asyncio.wrap_future(self._update)], timeout=patience)
+
+    def search(self, rank: Callable[[Album], list[Match]]) -> list[Match]:
+        """Paths start from the album's folder: where that is on the server is not a client's business."""
+        matches = rank(photos) if (photos := self.photos) else []
+        return [
+            replace(match, path=printable(Path(match.path).relative_to(self._folder).as_posix())) for match in matches
+        ]
+
+    def close(self) -> None:
+        self._stop.set()
+        self._thread.shutdown(cancel_futures=True)
+
+    def _start(self) -> None:
+        self._update = self._thread.submit(self._index)
+        self._wait_until = time.monotonic() + _PATIENCE_SECONDS
+
+    def _index(self) -> None:
+        try:
+            self.photos, self._fault = self._finder.album(self._folder, self._stop), ""
+            self._rest_until = time.monotonic() + len(self.photos) // _PHOTOS_A_SECOND
+        except (
+            Exception
+        ) as error:  # The folder may be empty or unplugged, or the model may fail. The next try may work.
+            fault = str(error) if isinstance(error, CaptkError) else first_line(error)
+            if fault != self._fault:
+                log.error(f"cannot search {printable(self._folder)}: {fault}")
+            self.photos, self._fault = None, fault
