@@ -21,12 +21,6 @@ def require_words(text: str) -> None:
         raise UsageError(f"the text {text[:40]!r} has no words; describe a photo, as in 'a dog on a beach'")
 
 
-def is_in_latin_script(text: str) -> bool:
-    """Whether at least half of its letters are."""
-    latin = ["LATIN" in unicodedata.name(char, "") for char in text if char.isalpha()]
-    return 2 * sum(latin) >= len(latin)
-
-
 class TextTokenizer:
     def __init__(self, file: Path) -> None:
         try:

@@ -9,7 +9,7 @@ import captk
 def index(tmp_path, monkeypatch):
     """Each test has an index of its own, while the compiled graphs stay shared."""
     (folder := tmp_path / "index").mkdir()
-    monkeypatch.setattr("captk.find.finder.index_folder", lambda model: folder)
+    monkeypatch.setattr("captk.find.finder.index_folder", lambda *model: folder)
     return folder
 
 

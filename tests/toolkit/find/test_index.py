@@ -1,5 +1,6 @@
 """What is encoded, kept and forgotten."""
 
+import errno
 import os
 import shutil
 import sqlite3
@@ -12,6 +13,7 @@ from contextlib import closing
 from pathlib import Path
 
 import msgspec
+import pillow_heif
 import pytest
 
 import captk
@@ -23,6 +25,11 @@ from tests import shapes
 def rows(index, table):
     with closing(sqlite3.connect(next(index.glob("*.sqlite")))) as database:
         return database.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+
+
+def retrain(bundle):
+    manifest = msgspec.structs.replace(captk.Bundle.open(bundle).manifest, weights_sha256="0" * 64)
+    (bundle / "manifest.json").write_bytes(msgspec.json.encode(manifest))
 
 
 def listing(folder):
@@ -132,9 +139,21 @@ def test_an_unreadable_photo_is_reported_once_and_tried_again_only_when_somethin
     assert str(broken) in finder.album(album).paths
 
 
-def test_a_photo_whose_decoder_was_missing_is_tried_again(finder, album, said, monkeypatch):
+def test_a_heic_photo_is_tried_again_once_its_decoder_is_installed(finder, album, encoded, monkeypatch):
+    pillow_heif.from_pillow(shapes.draw("red", "white")).save(photo := album / "phone.heic")
     with monkeypatch.context() as patch:
-        patch.setitem(sys.modules, "PIL.PngImagePlugin", None)
+        patch.setitem(sys.modules, "pillow_heif", None)
+        assert finder.album(album).unreadable == finder.album(album).unreadable == [str(photo)]
+    assert len(finder.album(album)) == 9 and encoded.count(str(photo)) == 2
+
+
+@pytest.mark.parametrize("cause", [MemoryError(), OSError(errno.EIO, "Input/output error")])
+def test_a_failure_that_is_not_the_photo_s_fault_is_tried_again(finder, captioner, album, said, monkeypatch, cause):
+    def fail(photo):
+        raise captk.PhotoError("cannot read it") from cause
+
+    with monkeypatch.context() as patch:
+        patch.setattr(captioner, "load_pixels", fail)
         with pytest.raises(captk.CaptkError, match="could be read"):
             finder.album(album)
     assert len(finder.album(album)) == len(said) == 8
@@ -190,6 +209,14 @@ def test_an_index_belongs_to_one_model_s_weights(naming_bundle, checkpoint, bund
     shutil.copy(naming_bundle / "manifest.json", own)
     folder = index_folder(own)
     assert folder != index_folder(bundle) and index_models(folder) == [own] and not index_is_orphaned(folder)
-    trained_again = msgspec.structs.replace(captk.Bundle.open(own).manifest, weights_sha256="0" * 64)
-    (own / "manifest.json").write_bytes(msgspec.json.encode(trained_again))
+    retrain(own)
     assert index_folder(own) != folder and index_is_orphaned(folder)
+
+
+def test_a_model_that_is_replaced_while_in_use_adds_nothing_to_its_old_index(finding_bundle, album, index, tmp_path):
+    own = shutil.copytree(finding_bundle, tmp_path / "own")
+    finder = captk.Finder(own)
+    retrain(own)
+    with pytest.raises(captk.CaptkError, match="was replaced"):
+        finder.album(album)
+    assert rows(index, "photos") == 0

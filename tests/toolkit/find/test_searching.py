@@ -103,7 +103,7 @@ def test_a_text_that_is_also_a_folder_stays_a_text(find):
 def test_poor_matches_other_scripts_and_bad_paths_get_a_note(find, said):
     assert find("red", "album").exit_code == 0 and not said
     assert len(find("piano", "album").stdout.splitlines()) == 8 and "nothing matches well" in said.pop()
-    assert find("красный", "album").exit_code == 0 and "in English" in said[0]
+    assert find("красный", "album").exit_code == 0 and "English" in said.pop()
     result = find("red", "album", "/no/such", "gone.jpg")
     assert (result.exit_code, len(result.stdout.splitlines())) == (1, 8)
     assert "/no/such" in said[-2] and "gone.jpg" in said[-1]

@@ -49,8 +49,10 @@ def run(
         line = f"{printable(match.path)}\t{match.similarity:.3f}\t{match.caption}"
         print(json_text(match.as_dict()) if json else line)
     sys.stdout.flush()
-    if not matches or matches[0].weak:
-        log.warning("nothing matches well; these are the nearest" if matches else "there is no other photo")
+    if not matches:
+        log.warning("there is no other photo to compare it with")
+    elif matches[0].weak:
+        log.warning(f"nothing matches well; these are the nearest{'' if text.isascii() else '. English works best'}")
     raise Exit(1 if matches.problems else 0)
 
 

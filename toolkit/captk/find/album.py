@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 
 _UNIT = 32767  # Vectors are kept as 16-bit integers: half the bytes of float32, and far quicker to widen than float16.
 _ROWS_AT_ONCE = 256  # Their float32 copy stays in the CPU's cache.
-WEAK_FOR_TEXT, WEAK_FOR_PHOTO = 0.06, 0.6  # Similarities under which a match is poor.
+# Similarities under which a match is poor. Among 1,000 COCO photos, the best for a thing that is there has about 0.1,
+# and for one that is not, 0.05. Two unrelated photos have about 0.55.
+WEAK_FOR_TEXT, WEAK_FOR_PHOTO = 0.07, 0.7
 
 
 @dataclass(frozen=True)

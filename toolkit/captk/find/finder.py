@@ -18,7 +18,7 @@ from captk.find.index import Index
 from captk.find.updating import Update
 from captk.photos.ledger import stamp_of
 from captk.pytorch_backends.routes import ROUTES
-from captk.store.finding import index_folder
+from captk.store.finding import index_folder, weights_in, weights_of
 from captk.store.locate import Model, find_folder, is_bundle
 from captk_engines.bundle import Bundle
 from captk_engines.errors import CaptkError, UsageError
@@ -27,7 +27,7 @@ from captk_engines.progress import log
 from captk_engines.routes import AUTO, matching
 from captk_engines.storage import locked
 from captk_engines.text import TextEncoder, Vectors
-from captk_engines.tokens import TextTokenizer, is_in_latin_script, require_words
+from captk_engines.tokens import TextTokenizer, require_words
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -46,6 +46,7 @@ class Finder:
         self._model = (model.runner.bundle.folder if isinstance(model, Captioner) else find_folder(model)).absolute()
         self._route = backend, precision
         require_vectors(self._model)
+        self._weights = weights_of(model.runner.bundle) if isinstance(model, Captioner) else weights_in(self._model)
         self._tokenizer: TextTokenizer | None = None
         self._text: TextEncoder | None = None
         self._photo_turn, self._text_turn = threading.Lock(), threading.Lock()
@@ -68,7 +69,7 @@ class Finder:
     def photo_vectors(self, photos: Iterable[Photo]) -> Vectors:
         """(photos, width). Raises `PhotoError` at one that cannot be read. The index is not used."""
         vectors = []
-        with closing(self._photo_model().caption_many(photos, beam=1, max_length=1)) as captions:
+        with closing(self._photo_model().caption_many(photos)) as captions:
             for caption in captions:
                 if isinstance(caption, PhotoError):
                     raise caption
@@ -80,7 +81,7 @@ class Finder:
     def known_vector(self, photo: Photo) -> np.ndarray:
         """A photo's vector: from the index if it is there, which spares loading the model."""
         if isinstance(photo, str | os.PathLike) and (stamp := stamp_of(os.fspath(photo))):
-            with Index.open(index_folder(self._model)) as index:
+            with Index.open(index_folder(self._model, self._weights)) as index:
                 if seen := index.by_content(stamp.content):
                     return unpack(seen.vector)
         return self.photo_vectors([photo])[0]
@@ -100,15 +101,16 @@ class Finder:
         with ThreadPoolExecutor(1, "captk-text") as pool:
             query = pool.submit(self.text_vectors, [text])
             album = self._album(names, threading.Event(), query.result)  # A bad text should not wait for the indexing.
-        if not is_in_latin_script(text):
-            log.warning("the model learnt from English, and makes little of other scripts; describe it in English")
         return album.nearest(query.result()[0], top)
 
     def like(self, photo: Photo, paths: Paths, top: int = 10) -> Matches:
         """The photos that are most like this one, which may be among them or not."""
         require_top(top)
         names = _listed(paths)
-        if isinstance(photo, str | os.PathLike) and (error := check_file(os.fspath(photo))):
+        if not isinstance(photo, str | os.PathLike):
+            vector = self.photo_vectors([photo])[0]
+            return self.album(names).nearest(vector, top, of_photo=True)
+        if error := check_file(os.fspath(photo)):
             raise error
         return self._album(names, threading.Event(), lambda: load_pixels(photo, [1])).like(photo, top)
 
@@ -129,12 +131,16 @@ class Finder:
             if self._closed:
                 raise UsageError(_CLOSED)
             if self._captioner is None:
-                self._captioner = Captioner.load(self._model, *self._route)
-                log.debug("%s", self._captioner.describe())
+                captioner = Captioner.load(self._model, *self._route)
+                if weights_of(captioner.runner.bundle) != self._weights:  # Its vectors would go into the old index.
+                    captioner.close()
+                    raise CaptkError(f"model {self._model} was replaced while it was in use; start again")
+                log.debug("%s", captioner.describe())
+                self._captioner = captioner
             return self._captioner
 
     def _album(self, paths: list[str], stop: threading.Event, before_indexing: Callable[[], object]) -> Album:
-        folder = index_folder(self._model)
+        folder = index_folder(self._model, self._weights)
         with Index.open(folder) as index:
             update = Update(index, paths)
             update.scan()

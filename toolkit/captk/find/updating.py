@@ -1,8 +1,9 @@
 """Bringing the index up to date with some files and folders, and gathering their photos' vectors on the way."""
 
 # Paths stay strings, spelt as they were given.
-# ruff: noqa: PTH116, PTH118
+# ruff: noqa: PTH112, PTH116, PTH118
 
+import errno
 import os
 import sys
 import threading
@@ -10,6 +11,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from functools import cache
+from importlib.util import find_spec
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -18,7 +21,7 @@ from captk.find.album import Shelf, pack
 from captk.find.index import File, Index, Place, Seen
 from captk.photos.finding import NoPhotos, find_by_folder, list_folder
 from captk.photos.ledger import stamps_of
-from captk_engines.images import PhotoError, check_file, load_pixels
+from captk_engines.images import PhotoError, check_file, load_pixels, printable
 from captk_engines.progress import log, progress
 
 if TYPE_CHECKING:
@@ -26,8 +29,7 @@ if TYPE_CHECKING:
 
 _SAVE_EVERY = 2.0  # Seconds: the most work that a kill loses.
 _PATIENCE = 30 * 24 * 3600  # With a folder that is missing as a whole: it may have been moved, or its drive unplugged.
-# A failure is recorded as the release that met it, since a later one may read the file. Or as this, to be tried again.
-_PASSING = ""
+_PASSING = ""  # A failure that is no fault of the file's, which is then tried again.
 
 
 class Update:
@@ -35,9 +37,12 @@ class Update:
 
     def __init__(self, index: Index, paths: Sequence[str]) -> None:
         self._index, self._paths = index, paths
+        # What a failure is recorded as: another release, or one more decoder, may read the file.
+        self._readers = f"{__version__}{' with HEIC' if find_spec('pillow_heif') else ''}"
         self.shelf = Shelf()
         self.problems: list[str] = []  # With the paths and their folders.
         self.new: dict[File, str] = {}  # With the path that it was found by.
+        self._roots: list[bytes] = []  # The paths that are folders with photos in or under them.
         self._folders: set[bytes] = set()
         self._suspect: list[Place] = []  # Files that may be gone, or may have left a record under an earlier path.
         self._reported: set[File] = set()
@@ -46,18 +51,23 @@ class Update:
 
     def scan(self) -> None:
         folders: dict[bytes, dict[bytes, tuple[str, str]]] = {}  # A photo that several paths lead to counts once.
-        named = set(self._paths)
-        for found in find_by_folder(self._paths):
-            if isinstance(found, NoPhotos):
-                self.problems.append(found.error)
-                continue
-            prefix, names = found
-            if len(names) == 1 and (path := prefix + names[0]) in named and (error := check_file(path)):
+        real = cache(_real)
+        for path in self._paths:
+            if is_folder := os.path.isdir(path):
+                self._roots.append(_real(path))
+            elif error := check_file(path):
                 self.problems.append(str(error))
                 continue
-            files = folders.setdefault(_real(prefix), {})
-            for name in names:
-                files.setdefault(os.fsencode(name), (prefix, name))
+            for found in find_by_folder([path]):
+                if isinstance(found, NoPhotos):
+                    self.problems.append(found.error)
+                    if is_folder and found.path == path:  # As a drive's mount point is without the drive.
+                        self._roots.pop()
+                    continue
+                prefix, names = found
+                files = folders.setdefault(real(prefix), {})
+                for name in names:
+                    files.setdefault(os.fsencode(name), (prefix, name))
         self._folders = set(folders)
         for folder, files in folders.items():
             self._compare(folder, files)
@@ -70,7 +80,8 @@ class Update:
             _, earlier, caption, vector, failure = known.pop(key, (None,) * 5)
             if marks == earlier and caption is not None and vector is not None:
                 self.shelf.add(path, caption, vector)
-            elif (marks, failure) == (earlier, __version__):
+            elif (marks, failure) == (earlier, self._readers):
+                log.debug("passed over %s, which could not be read", printable(path))
                 self.shelf.unreadable.append(path)
             else:
                 self.new[file := File((folder, key), marks, str(inode))] = path
@@ -133,8 +144,9 @@ class Update:
                 self._bar.clear()
             log.warning(f"skipped: {error}")
         cause = error.__cause__
-        passing = passing or isinstance(cause, ImportError | MemoryError) or bool(getattr(cause, "errno", None))
-        self._record(file, _PASSING if passing else __version__)
+        # A decoder meets EINVAL where a damaged file has it seek to before the start.
+        passing |= isinstance(cause, MemoryError) or getattr(cause, "errno", None) not in (None, errno.EINVAL)
+        self._record(file, _PASSING if passing else self._readers)
 
     def _record(self, file: File, outcome: Seen | str) -> None:
         self._unsaved[file] = outcome
@@ -148,9 +160,7 @@ class Update:
 
     def forget(self) -> None:
         """After `add`, so that a renamed photo has been recognised first."""
-        roots = [_real(path) for path in self._paths if os.path.isdir(path)]  # noqa: PTH112
-        mounted = [root for root in roots if any(folder.startswith(root) for folder in self._folders)]
-        unlisted = {folder for root in mounted for folder in self._index.folders_under(root)} - self._folders
+        unlisted = {folder for root in self._roots for folder in self._index.folders_under(root)} - self._folders
         missing = {folder for folder in unlisted if not list_folder(os.fsdecode(folder)).photos}  # Others are hidden.
         for folder, seconds in self._index.missing_for(missing, self._folders).items():
             if seconds > _PATIENCE:

@@ -19,9 +19,12 @@ def text_folder() -> Path:
     return cache_dir("text") / f"{NAMING_ENCODER.rpartition('/')[2]}-{_TEXT_REVISION}"
 
 
-def index_folder(model: Path) -> Path:
-    """A model goes by its weights, so a checkpoint and its bundles share an index, which outlasts a new export."""
-    folder, model = cache_dir("indexes") / _weights_of(model), model.resolve()
+def index_folder(model: Path, weights: str | None = None) -> Path:
+    """A model goes by its weights, so a checkpoint and its bundles share an index, which outlasts a new export.
+
+    `weights` are those that the model had when it was opened, if that was earlier.
+    """
+    folder, model = cache_dir("indexes") / (weights or weights_in(model)), model.resolve()
     folder.mkdir(0o700, exist_ok=True)  # It tells what is in the user's photos.
     if model not in index_models(folder):
         with (folder / _MODELS).open("ab") as file:
@@ -40,15 +43,16 @@ def index_is_orphaned(folder: Path) -> bool:
 
     def fits(model: str | Path) -> bool:
         try:
-            return _weights_of(find_folder(model)) == folder.name
+            return weights_in(find_folder(model)) == folder.name
         except CaptkError:
             return False
 
     return not any(map(fits, index_models(folder))) and not any(map(fits, SHIPPED_NAMES))
 
 
-def _weights_of(model: Path) -> str:
-    if not is_bundle(model):
-        return Checkpoint.open(model).record.weights_sha256[:16]
-    bundle = Bundle.open(model)
+def weights_in(model: Path) -> str:
+    return weights_of(Bundle.open(model)) if is_bundle(model) else Checkpoint.open(model).record.weights_sha256[:16]
+
+
+def weights_of(bundle: Bundle) -> str:
     return (bundle.manifest.weights_sha256 or bundle.digest(bundle.manifest.fp32.encoder))[:16]
