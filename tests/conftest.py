@@ -81,10 +81,12 @@ def naming_bundle(workspace, encoders):
 
 
 @pytest.fixture(scope="session")
-def finding_bundle(workspace, naming_bundle, photos):
+def finding_bundle(workspace, photos, request):
     """That bundle with a tiny text half, by which a colour's name finds the photos of its boxes. Tests only read it."""
     folder = workspace / "finding" / "bundle"
-    return folder if folder.exists() else found_shapes.write_bundle(folder, naming_bundle, photos)
+    if not folder.exists():  # A kept one then loads no PyTorch.
+        found_shapes.write_bundle(folder, request.getfixturevalue("naming_bundle"), photos)
+    return folder
 
 
 @pytest.fixture
