@@ -58,7 +58,7 @@ function showTally() {
   const count = (test) => [...entries.values()].filter(test).length;
   const [done, failed] = ["done", "failed"].map((state) => count((entry) => entry.state === state));
   const unsure = count(isUnsure);
-  const parts = [`${done} of ${entries.size} captioned`, unsure && `${unsure} unsure`, failed && `${failed} failed`];
+  const parts = [`${done} of ${entries.size} captioned`, unsure && `${unsure}\u00a0unsure`, failed && `${failed}\u00a0failed`];
   setText($("#progress"), parts.filter(Boolean).join(", "));
   Object.assign($("#bar"), { max: entries.size || 1, value: done + failed, hidden: done + failed === entries.size });
   $("#toolbar").hidden = !entries.size;
