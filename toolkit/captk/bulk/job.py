@@ -4,22 +4,26 @@ import os
 import sys
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from captk.bulk.captioning import Captioning
+from captk.bulk.media import find_media
 from captk.bulk.outcomes import Outcomes, on_this_machine
-from captk.bulk.rows import Row
-from captk.captioner import SearchKeywords, search_options
-from captk.photos.finding import STDIN, Identities, NoPhotos, find_photos
+from captk.bulk.rows import Row, row_of
+from captk.bulk.subtitles import SUBTITLE_SUFFIXES
+from captk.captioner import Captioner, SearchKeywords, search_options
+from captk.photos.finding import STDIN, Identities, NoPhotos
 from captk.pytorch_backends.routes import ROUTES
 from captk.store.checkpoint import Checkpoint
 from captk.store.locate import Model, find_folder, is_bundle
+from captk.video.sources import address_of, is_camera, is_film, is_live, require_pyav, shown
 from captk_engines.bundle import Bundle
 from captk_engines.decode import Caption
-from captk_engines.errors import UsageError
-from captk_engines.images import PhotoError, check_file, printable
+from captk_engines.errors import CaptkError, UsageError
+from captk_engines.images import check_file, printable
 from captk_engines.progress import log, progress
 from captk_engines.search_options import SearchOptions
 from captk_engines.selection import AUTO, matching
@@ -27,6 +31,7 @@ from captk_engines.selection import AUTO, matching
 if TYPE_CHECKING:
     from captk.bulk.results_file import ResultsFile
     from captk.bulk.sidecars import Sidecars
+    from captk.bulk.videos import Videos
 
 
 def caption_files(
@@ -40,13 +45,15 @@ def caption_files(
     overwrite: bool = False,
     mix: bool = False,
     min_confidence: float | None = None,
+    films: bool = False,
     ray: str | None = None,
     workers: int | None = None,
     show_progress: bool = True,
     beam: int = 3,
     **options: Unpack[SearchKeywords],
 ) -> Captioning:
-    """Caption files and folders. Call `.run()` on the result, or iterate it for each photo's row as it is made.
+    """Caption photos, films and folders, or a camera or a URL. Call `.run()` on the result, or iterate it for each
+    photo's or shot's row as it is made.
 
     Photos whose row in `out` and whose sidecar are up to date are passed over. `beam` and `options` are those of
     `Captioner.caption`; the other arguments are those of `captk caption`. Wrong ones raise at once.
@@ -66,8 +73,11 @@ def caption_files(
     _check_search(search, model)
     if min_confidence is not None:
         _check_min_confidence(min_confidence, model)
-    job = _Job(model, backend, precision, search, min_confidence, ray, workers, show_progress)
-    if not saves:
+    job = _Job(model, backend, precision, search, min_confidence, ray, workers, show_progress, films)
+    if films or any(is_live(name) or (is_film(name) and not os.path.isdir(name)) for name in names):  # noqa: PTH112
+        job.videos = _videos(job, names, out, sidecar, overwrite)
+        out, sidecar = None if job.videos.out else out, None
+    if out is None and sidecar is None:
         return Captioning(job.rows(names), saves)
 
     from captk.bulk.redoing import Rules
@@ -76,8 +86,41 @@ def caption_files(
 
     rules = Rules(_settings(model, search, min_confidence), overwrite, mix)
     job.sidecars = None if sidecar is None else Sidecars(sidecar, rules)
-    job.results = None if out is None else ResultsFile(Path(out), search.n_best, rules)
+    job.results = None if out is None else ResultsFile(Path(out), search.n_best, rules, job.videos is not None)
     return Captioning(job.rows(names), saves)
+
+
+def _videos(
+    job: "_Job", names: Sequence[str], out: str | Path | None, sidecar: str | None, overwrite: bool
+) -> "Videos":
+    """Refuse what cannot be done with videos, and choose their files."""
+    from captk.bulk.shots_file import ShotsFile
+    from captk.bulk.videos import Videos
+
+    live = next(filter(is_live, names), None)
+    if live and (len(names) > 1 or sidecar is not None):
+        raise UsageError(f"a camera or a URL is watched alone; name only {shown(live)}, without --sidecar")
+    if live and not is_camera(live):
+        address_of(live)
+    if job.ray:
+        raise UsageError("--ray takes only photos; caption videos without it")
+    if sidecar is not None and (sidecar := f".{sidecar.removeprefix('.')}").lower() not in SUBTITLE_SUFFIXES:
+        raise UsageError("a film's sidecar is its subtitles; pass --sidecar .srt or .vtt, and caption photos apart")
+    job.takes_photos = sidecar is None
+    file = None
+    if out is not None and (live or Path(out).suffix.lower() in SUBTITLE_SUFFIXES):
+        file = ShotsFile(Path(out), job.search.n_best)
+        if not live and (len(names) > 1 or os.path.isdir(names[0]) or not is_film(names[0]) or sidecar):  # noqa: PTH112
+            raise UsageError(
+                f"{file.name} can hold one film's subtitles; for several, pass --sidecar in place of --out"
+            )
+        if file.is_taken and not overwrite:
+            raise CaptkError(f"{file.name} exists; name another file, or pass --overwrite, which keeps a copy of it")
+    require_pyav()
+    if file:
+        file.require_writable()
+    load = partial(Captioner.load, job.model, job.backend, job.precision)
+    return Videos(load, job.search, job.min_confidence, job.show_progress, file, sidecar, overwrite)
 
 
 @dataclass
@@ -90,35 +133,47 @@ class _Job:
     ray: str | None
     workers: int | None
     show_progress: bool
+    walks_films: bool
+    takes_photos: bool = True
     results: "ResultsFile | None" = None
     sidecars: "Sidecars | None" = None
+    videos: "Videos | None" = None
 
     def rows(self, names: Sequence[str]) -> Generator[Row, None, None]:
-        photos = []
-        for found in find_photos(names):
+        if self.videos and is_live(names[0]):
+            yield from self.videos.of_live(names[0])
+            return
+        photos, films = [], []
+        for found in find_media(names, self.takes_photos, self.walks_films):
             if isinstance(found, NoPhotos):
                 yield Row(found.path, error=found.error)
             else:
-                photos.append(found)
-        if not photos:
+                (films if is_film(found) else photos).append(found)
+        if not photos and not films:
             return
         with ExitStack() as stack:
             if self.results:
-                stack.enter_context(self.results.claimed(photos))
+                stack.enter_context(self.results.claimed(photos + films))
             if output := self.results or self.sidecars:
-                photos = self._left_to_do(photos)
+                photos = self._left_to_do(photos, self.sidecars, "photos")
+            if self.videos and (self.results or self.videos.sidecar):
+                films = self._left_to_do(films, self.videos, "films")
+            if output:
                 output.rules.warn()
-            outcomes = stack.enter_context(closing(self._outcomes(photos, stack)))
-            if self.results:
-                stack.enter_context(self.results.writing())
-            yield from self._saved(photos, outcomes)
+            with ExitStack() as model:
+                outcomes = model.enter_context(closing(self._outcomes(photos, model)))
+                if self.results:
+                    stack.enter_context(self.results.writing())
+                yield from self._saved(photos, outcomes)
+            if self.videos:
+                yield from self.videos.of_films(films, self.results)
             if output:
                 output.rules.warn()
 
-    def _left_to_do(self, photos: list[str]) -> list[str]:
+    def _left_to_do(self, paths: list[str], beside: "Sidecars | Videos | None", kind: str) -> list[str]:
         results, sidecars, identity = self.results, self.sidecars, Identities()
         seen, left = set(), []
-        for photo in photos:
+        for photo in paths:
             if (key := identity(photo)) in seen:
                 continue
             seen.add(key)
@@ -129,10 +184,10 @@ class _Job:
                 and identity(path) == identity(str(results.path))
             ):
                 raise UsageError(f"--out {results.name} is also the sidecar of {printable(photo)}; name another file")
-            if [output for output in (results, sidecars) if output and output.wants(photo)]:
+            if [output for output in (results, beside) if output and output.wants(photo)]:
                 left.append(photo)
         if done := len(seen) - len(left):
-            log.info(f"{done} of {len(seen)} photos are done already")
+            log.info(f"{done} of {len(seen)} {kind} are done already")
         return left
 
     def _outcomes(self, photos: Sequence[str], stack: ExitStack) -> Outcomes:
@@ -150,7 +205,11 @@ class _Job:
             shown = self.show_progress and len(photos) > 1
             bar = stack.enter_context(progress(None, "Captioning", len(photos))) if shown else None
             for photo, (outcome, stamp) in zip(photos, outcomes, strict=True):
-                row = self._row(photo, outcome)
+                row = (
+                    row_of(photo, outcome, self.min_confidence)
+                    if isinstance(outcome, Caption)
+                    else Row(photo, error=str(outcome))
+                )
                 # The sidecar comes first: a photo whose sidecar fails is recorded as failed, and so is tried again.
                 row = self.sidecars.write(row, stamp) if self.sidecars else row
                 if self.results:
@@ -160,12 +219,6 @@ class _Job:
                     if row.error and sys.stderr.isatty():
                         bar.clear()  # The caller is about to print there.
                 yield row
-
-    def _row(self, photo: str, outcome: Caption | PhotoError) -> Row:
-        if not isinstance(outcome, Caption):
-            return Row(photo, error=str(outcome))
-        doubtful = outcome.confidence is not None and outcome.confidence < (self.min_confidence or 0)
-        return Row(photo, replace(outcome, text="", alternatives=()) if doubtful else outcome)
 
 
 def _check_search(search: SearchOptions, model: Model) -> None:

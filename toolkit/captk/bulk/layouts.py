@@ -6,21 +6,25 @@ A file is continued as it is found: what people added stays, and new rows take i
 # Paths stay strings, spelt as they were given.
 # ruff: noqa: PTH117, PTH118
 
+import codecs
 import csv
 import io
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from itertools import zip_longest
 from typing import Any, NamedTuple, Protocol
 
 from captk.bulk.rows import Row, json_text
+from captk.video.sources import is_film, is_live
 from captk_engines.images import printable
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _MOST_LINES_ABOVE_HEADER = 20
+_TIMES = ("start", "end")
 
 
 class Line(NamedTuple):
@@ -30,6 +34,7 @@ class Line(NamedTuple):
     score: float | None = None
     fields: Any = None  # For its layout to read.
     may_be_cut: bool = False  # Or an editor shortened its last number.
+    times: tuple[float, float] | None = None  # A shot's start and end.
 
 
 class Foreign(Exception):
@@ -50,6 +55,7 @@ class Layout(Protocol):
 
 class JsonLines:
     needs_bom = False
+    header = ""
     _OPENING = '{"path": "'
     _KEYS = ("path", "caption", "score", "confidence", "alternatives", "error")
 
@@ -67,34 +73,40 @@ class JsonLines:
                 raise Foreign(f"its line {number} is not an object with a path; mend that line")
             known = known or "score" in fields or "error" in fields
             caption = str(fields.get("caption") or "")
-            yield Line(raw.rstrip("\n") + "\n", fields["path"], caption, _number(str(fields.get("score"))), fields)
+            score, times = _number(str(fields.get("score"))), _times(fields)
+            yield Line(raw.rstrip("\n") + "\n", fields["path"], caption, score, fields, times=times)
         else:
             if text.strip() and not known:
                 raise Foreign("its rows have no scores, so captk did not write it; move it away")
 
     def line(self, row: Row, old: Line | None = None) -> str:
         added = {key: value for key, value in old.fields.items() if key not in self._KEYS} if old else {}
+        if old and old.times and (row.error or row.start is not None):
+            del added["start"], added["end"]
         return json_text(row.as_dict() | added) + "\n"
 
     def moved(self, old: Line, path: str) -> str:
         return json_text(old.fields | {"path": path}) + "\n"
 
+    def has_additions(self, shot: Line) -> bool:
+        return bool(shot.fields.keys() - {*self._KEYS, *_TIMES})
+
 
 class Csv:
     needs_bom = True  # Excel.
 
-    def __init__(self, n_best: int, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, n_best: int, folder: str, timed: bool = False) -> None:
+        self._folder, self._timed = folder, timed
         self._ranks = [("caption", "score")]
         self._ranks += [(f"alternative_{rank}", f"alternative_{rank}_score") for rank in range(1, n_best)]
-        self._own = ["path", *(name for pair in self._ranks for name in pair), "error", "confidence"]
+        self._own = ["path", *_TIMES * timed, *(name for pair in self._ranks for name in pair), "error", "confidence"]
+        self.header = ",".join(self._own) + "\n"  # Of a new file.
         self._columns, self._separator, self._point, self._end = self._own, ",", ".", "\n"
 
     def read(self, text: str, known: bool) -> Iterator[Line]:
         self._columns, self._separator, self._point, self._end = self._own, ",", ".", "\n"
-        header = ",".join(self._own)
-        if header.startswith(text.strip()) and "\n" not in text.lstrip():  # Nothing yet, or only a part of the header.
-            yield Line(header + "\n")
+        if self.header.startswith(text.strip()) and "\n" not in text.lstrip():  # Nothing yet, or only a part of it.
+            yield Line(self.header)
             return
         lines = io.StringIO(text, newline="").readlines()
         start = self._read_header(lines, known)
@@ -116,6 +128,9 @@ class Csv:
 
     def line(self, row: Row, old: Line | None = None) -> str:
         values = dict.fromkeys(self._own, "") | {"path": _path_cell(row.path), "error": as_text(row.error or "")}
+        for name, time in zip(_TIMES, (row.start, row.end), strict=True):
+            if time is not None:
+                values[name] = f"{time:.3f}".replace(".", self._point)
         if best := row.caption:
             for (text, score), caption in zip(self._ranks, (best, *best.alternatives), strict=False):
                 values |= {text: as_text(caption.text), score: str(round(caption.score, 4)).replace(".", self._point)}
@@ -125,6 +140,10 @@ class Csv:
 
     def moved(self, old: Line, path: str) -> str:
         return self._joined({"path": _path_cell(path)}, old.fields)
+
+    def has_additions(self, shot: Line) -> bool:
+        cells = zip_longest(self._columns, shot.fields, fillvalue="")
+        return any(cell.strip() for name, cell in cells if name not in (*self._own, *_TIMES))
 
     def _read_header(self, lines: list[str], known: bool) -> int:
         """Learn the columns and separators, and return the index of the first row."""
@@ -138,6 +157,8 @@ class Csv:
                     raise Foreign("it has no score column, so captk did not write it; move it away")
                 if repeated := [name for name in self._own if names.count(name) > 1]:
                     raise Foreign(f"it has two columns called {repeated[0]}; rename one")
+                if self._timed and not {*_TIMES} <= {*names}:
+                    raise Foreign("films need the columns start and end, which it lacks; add them")
                 n_best = 1 + sum(bool(re.fullmatch(r"alternative_\d+", name)) for name in names)
                 if n_best != len(self._ranks):
                     raise Foreign(f"its columns are those of --n-best {n_best}; pass that")
@@ -164,7 +185,7 @@ class Csv:
             self._point = ","
         if as_text(caption[1:]) == caption:
             caption = caption[1:]
-        return Line(raw, path.strip(" "), caption, _number(score.replace(",", ".")), cells)
+        return Line(raw, path.strip(" "), caption, _number(score.replace(",", ".")), cells, times=_times(values))
 
     def _ended(self, raw: str) -> str:
         return raw if raw.endswith(("\n", "\r")) else raw + self._end
@@ -179,6 +200,18 @@ class Csv:
         return line.getvalue()
 
 
+def wants_bom(layout: Layout, text: str) -> bool:
+    """A file that is all ASCII gets none, since many programs would take it for part of the first column's name."""
+    return layout.needs_bom and not text.isascii()
+
+
+def new_csv(rows: Iterable[Row]) -> bytes:
+    """What `--out` writes for these photos to a CSV file that did not exist."""
+    layout = Csv(1, "")
+    text = layout.header + "".join(map(layout.line, rows))
+    return codecs.BOM_UTF8 * wants_bom(layout, text) + text.encode()
+
+
 def as_text(cell: str) -> str:
     return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell
 
@@ -186,8 +219,15 @@ def as_text(cell: str) -> str:
 def _path_cell(path: str) -> str:
     """./ keeps a path a path, where a spreadsheet would take it for a formula, a number or a date."""
     path = printable(path)
-    plain = os.path.isabs(path) or (path[0].isalnum() and re.search(r"\.[a-z]{3}", path, re.IGNORECASE))
+    plain = os.path.isabs(path) or (
+        path[0].isalnum() and (re.search(r"(?i)\.[a-z]{3}", path) or is_film(path) or is_live(path))
+    )
     return path if plain else f"./{path}"
+
+
+def _times(fields: dict[str, Any]) -> tuple[float, float] | None:
+    start, end = (_number(str(fields.get(name)).strip().replace(",", ".")) for name in _TIMES)
+    return None if start is None or end is None else (start, end)
 
 
 def _number(text: str) -> float | None:

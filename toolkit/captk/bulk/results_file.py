@@ -4,7 +4,6 @@
 # ruff: noqa: PTH117, PTH118
 
 import codecs
-import itertools
 import json
 import os
 import shutil
@@ -16,7 +15,9 @@ from pathlib import Path
 
 import msgspec
 
-from captk.bulk.layouts import Csv, Foreign, JsonLines, Layout, Line
+from captk.bulk.backups import backup_of
+from captk.bulk.film_lines import FilmRows, WithFilms
+from captk.bulk.layouts import Csv, Foreign, JsonLines, Line, wants_bom
 from captk.bulk.moves import Gone, Moves
 from captk.bulk.redoing import Rules, Slot, first_of
 from captk.bulk.rows import Row
@@ -38,16 +39,17 @@ class ResultsFile:
     run's rows are remembered, and put back whenever another program saves an older copy over the file.
     """
 
-    def __init__(self, path: Path, n_best: int, rules: Rules) -> None:
+    def __init__(self, path: Path, n_best: int, rules: Rules, with_films: bool = False) -> None:
         self.rules = rules
         self.name, self.path = printable(path), Path(os.path.realpath(path))
         self._folder, self._identity = str(self.path.parent), Identities()
-        layouts: dict[str, Layout] = {".jsonl": JsonLines(), ".csv": Csv(n_best, self._folder)}
+        layouts: dict[str, Csv | JsonLines] = {".jsonl": JsonLines(), ".csv": Csv(n_best, self._folder, with_films)}
         if path.suffix.lower() not in layouts:
-            raise UsageError(f"--out writes JSON Lines or CSV; end {self.name} in .jsonl or .csv")
+            subtitles = ", or for one film in .vtt or .srt" * with_films
+            raise UsageError(f"--out writes JSON Lines or CSV; end {self.name} in .jsonl or .csv{subtitles}")
         if self.path.exists() and not self.path.is_file():
             raise UsageError(f"--out {self.name} is a folder or a device; name a file")
-        self._layout = layouts[path.suffix.lower()]
+        self._layout = WithFilms(layouts[path.suffix.lower()])
         self._slots: dict[Hashable, Slot] = {}  # What the file holds for each photo.
         self._made: dict[Hashable, Row] = {}
         self._waiting: set[Hashable] = set()  # Those of `_made` that are not in the file yet.
@@ -121,7 +123,7 @@ class ResultsFile:
                 self.rules.record(row, stamp, slot or self._slot(spelling, ""))
                 self._made[key] = replace(row, path=spelling)
                 self._waiting.add(key)
-                if slot is None:
+                if slot is None and not isinstance(row, FilmRows):  # A kill could leave only some of a film's lines.
                     self._append(key)
             if self._waiting and time.monotonic() >= self._next_rewrite:
                 self._rewrite()
@@ -162,10 +164,9 @@ class ResultsFile:
         self._next_rewrite = time.monotonic() + max(_LEAST_SECONDS_BETWEEN_REWRITES, 20 * (time.monotonic() - started))
 
     def _back_up(self, content: bytes) -> None:
-        """A row that is not on record may be one that a person edited. No earlier backup is replaced."""
-        names = (f"{self.path}.{number}.bak" for number in itertools.count(1))
-        backup = next(name for name in names if not os.path.lexists(name))
-        with staged(Path(backup)) as draft:
+        """A row that is not on record may be one that a person edited."""
+        backup = backup_of(self.path)
+        with staged(backup) as draft:
             _write_through(draft, content)
             shutil.copymode(self.path, draft)
         self._is_backed_up = True
@@ -195,7 +196,8 @@ class ResultsFile:
             row = self._made.get(key)
             if row and origin is not Origin.EDITED and (key in self._waiting or line.text != row.text):
                 self._drops_unrecorded |= origin is Origin.UNKNOWN
-                line = line._replace(raw=self._line(row, line), text=row.text)
+                is_repeat = isinstance(row, FilmRows) and key in self._slots  # Sorting has parted a film's lines.
+                line = line._replace(raw="" if is_repeat else self._line(row, line), text=row.text)
             self._slots[key] = self._fuller(self._slots.get(key), line)
             yield line.raw
         for key, row in self._made.items():
@@ -209,8 +211,7 @@ class ResultsFile:
         return line
 
     def _lacks_bom_for(self, line: str) -> bool:
-        """A file that is all ASCII gets none, since many programs would take it for part of the first column's name."""
-        return self._layout.needs_bom and not self._has_bom and not line.isascii()
+        return not self._has_bom and wants_bom(self._layout, line)
 
     def _content(self) -> bytes:
         try:

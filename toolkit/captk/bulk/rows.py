@@ -1,7 +1,7 @@
-"""One photo's outcome, and how it is printed."""
+"""One photo's or shot's outcome, and how it is printed."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from captk_engines.decode import Caption
@@ -15,6 +15,8 @@ class Row:
     path: str
     caption: Caption | None = None
     error: str | None = None
+    start: float | None = None  # Of a shot, in seconds.
+    end: float | None = None
 
     @property
     def text(self) -> str:
@@ -25,7 +27,8 @@ class Row:
         if not self.caption:
             return {"path": self.path, "error": self.error}
         confidence = None if self.caption.confidence is None else round(self.caption.confidence, 4)
-        fields = {"path": self.path, **_fields(self.caption), "confidence": confidence}
+        times = {} if self.start is None else {"start": round(self.start, 3), "end": round(self.end or 0, 3)}
+        fields = {"path": self.path, **times, **_fields(self.caption), "confidence": confidence}
         if self.caption.alternatives:
             fields["alternatives"] = [_fields(other) for other in self.caption.alternatives]
         return fields
@@ -36,7 +39,19 @@ class Row:
     def as_lines(self, with_path: bool) -> list[str]:
         """The caption and its alternatives, best first."""
         captions = (self.caption, *self.caption.alternatives) if self.caption else ()
-        return [f"{printable(self.path)}\t{caption}" if with_path else caption.text for caption in captions]
+        times = [clock(time) for time in (self.start, self.end) if time is not None]
+        return ["\t".join([*[printable(self.path)] * with_path, *times, caption.text]) for caption in captions]
+
+
+def row_of(path: str, caption: Caption, min_confidence: float | None) -> Row:
+    doubtful = caption.confidence is not None and caption.confidence < (min_confidence or 0)
+    return Row(path, replace(caption, text="", alternatives=()) if doubtful else caption)
+
+
+def clock(seconds: float) -> str:
+    """00:01:02.345"""
+    minutes, thousandths = divmod(round(1000 * round(seconds, 3)), 60_000)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{thousandths / 1000:06.3f}"
 
 
 def json_text(value: object, indent: int | None = None) -> str:

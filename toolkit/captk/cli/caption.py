@@ -2,7 +2,7 @@ import logging
 import os
 import sys
 import warnings
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +14,7 @@ _MOST_PHOTOS_NAMED = 10  # Of more, as of a folder, only the summary counts the 
 
 
 def run(
-    paths: Annotated[list[str], Argument(help="Photos, folders of photos, or - for a photo on stdin.")],
+    paths: Annotated[list[str], Argument(help="Photos, films, folders, - for stdin, camera:0 or a stream's URL.")],
     model: ModelOption = None,
     beam: Annotated[int | None, Option(help="The search's width: 3, or --n-best if that is more. 1 is greedy.")] = None,
     n_best: Annotated[int, Option(help="How many captions for each photo.")] = 1,
@@ -27,17 +27,21 @@ def run(
     backend: Backend = "auto",
     precision: Precision = "auto",
     json: Json = False,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Write a .jsonl or .csv file, or resume one.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write or resume a .jsonl or .csv, or write a .vtt or .srt.")
+    ] = None,
     sidecar: Annotated[str | None, Option(metavar="EXT", help="Write a file such as .txt beside each photo.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Redo captions that exist, unless edited.")] = False,
     mix: Annotated[bool, Option("--mix", help="Add to a file of another model's or other options' rows.")] = False,
+    films: Annotated[bool, Option("--films", help="Take the films in folders too.")] = False,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on Ray: local, auto or HOST:PORT.")] = None,
     workers: Annotated[int | None, Option(help="Ray workers. By default one a GPU, or enough for the CPUs.")] = None,
     verbose: Annotated[bool, Option("--verbose", "-v", help="Say which back end was taken, and why.")] = False,
 ) -> None:
-    """Caption photos and folders of photos."""
+    """Caption photos, folders, the shots of films, or a camera or a stream."""
     from captk.bulk.job import caption_files
     from captk.bulk.tally import Tally
+    from captk.video.sources import is_film, is_live
     from captk_engines.progress import log
 
     if verbose:
@@ -56,6 +60,7 @@ def run(
         overwrite=overwrite,
         mix=mix,
         min_confidence=min_confidence,
+        films=films,
         ray=ray,
         workers=workers,
         show_progress=not (printing and sys.stdout.isatty()),
@@ -66,8 +71,9 @@ def run(
         banned=[word for words in ban or () for word in words.split(",")],
     )
     tally = Tally()
-    few = len(paths) <= _MOST_PHOTOS_NAMED and not any(map(os.path.isdir, paths))
-    with closing(rows):
+    few = len(paths) <= _MOST_PHOTOS_NAMED and not any(os.path.isdir(p) or is_film(p) or is_live(p) for p in paths)  # noqa: PTH112
+    endings = [KeyboardInterrupt] if is_live(paths[0]) else []  # Ctrl-C is how watching ends.
+    with suppress(*endings), closing(rows):
         for row in rows:
             doubt = tally.add(row)
             if row.error or (few and doubt):

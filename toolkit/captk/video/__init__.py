@@ -1,0 +1,1 @@
+"""Films, cameras and streams: decoding them, finding their shots, and watching them live."""

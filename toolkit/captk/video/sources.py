@@ -1,0 +1,121 @@
+"""Which names stand for a film, a camera or a stream, and how to show one without its password."""
+
+# Paths stay strings, spelt as they were given.
+# ruff: noqa: PTH118, PTH122, PTH123
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import NamedTuple
+
+from captk.photos.finding import walk
+from captk_engines.errors import CaptkError, UsageError
+from captk_engines.images import check_file, printable
+
+FILM_SUFFIXES = frozenset(
+    {
+        *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".f4v"),
+        *(".mts", ".m2ts", ".m2t", ".ts", ".mpg", ".mpeg", ".vob", ".ogv", ".mxf", ".dv", ".y4m"),
+        *(".h264", ".264", ".h265", ".hevc"),
+    }
+)
+SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "tcp", "udp", "rtp")
+
+_URL = re.compile(r"\s*([a-z][a-z0-9+.-]+):[/\\]+(.*)", re.IGNORECASE | re.DOTALL)  # One letter is a Windows drive.
+_DEVICE = re.compile(r"/dev/(video\d+|v4l/.+)")
+_CAMERA = "camera:"
+_PACKET = 188  # Of an MPEG transport stream.
+
+
+class VideoError(CaptkError):
+    """A film, a camera or a stream cannot be read, or not to its end."""
+
+
+class Camera(NamedTuple):
+    format: str  # FFmpeg's input device.
+    name: str
+    options: dict[str, str]
+
+
+def require_pyav() -> None:
+    if find_spec("av") is None:
+        raise CaptkError("films, cameras and streams need PyAV; run pip install '.[video]' in the checkout")
+
+
+def is_film(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in FILM_SUFFIXES
+
+
+def is_live(name: str) -> bool:
+    """Whether it names a camera or a URL."""
+    return is_camera(name) or bool(_URL.match(name) and not os.path.lexists(name))
+
+
+def is_camera(name: str) -> bool:
+    return bool(_DEVICE.fullmatch(name) or (name.startswith(_CAMERA) and not os.path.lexists(name)))
+
+
+def films_under(root: str) -> Iterator[str]:
+    for listing in walk(root):
+        for name in filter(is_film, listing.files):
+            path = os.path.join(listing.folder, name)
+            if not name.lower().endswith((".ts", ".mts")) or _has_packets(path):  # Or else it is TypeScript.
+                yield path
+
+
+def camera_of(name: str, platform: str = sys.platform) -> Camera:
+    """`camera:0` is the first camera. A name may stand in place of the number."""
+    if _DEVICE.fullmatch(name):
+        return Camera("v4l2", name, {})
+    which = name.removeprefix(_CAMERA) or "0"
+    if platform == "darwin":  # Its default is 29.97 frames a second, which most cameras refuse.
+        return Camera("avfoundation", f"{which}:none", {"framerate": "30"})
+    if platform == "win32":
+        return Camera("dshow", f"video={_windows_camera(int(which)) if which.isdecimal() else which}", {})
+    return Camera("v4l2", f"/dev/video{which}" if which.isdecimal() else which, {})
+
+
+def address_of(url: str) -> str:
+    """The URL as FFmpeg takes it."""
+    scheme, separator, rest = url.strip().partition("://")
+    if not separator or scheme.lower() not in SCHEMES:
+        raise UsageError(f"{shown(url)} is no stream's URL; begin it with one of {'://, '.join(SCHEMES)}://")
+    return f"{scheme.lower()}://{rest}"
+
+
+def shown(name: str) -> str:
+    """A URL without its user, password, query or stream key. Where those cannot be told from the rest, less of it."""
+    if name.startswith(_CAMERA) or not (url := _URL.match(name)):
+        return printable(name)
+    scheme, rest = url.groups()
+    user, _, rest = rest.rpartition("@")  # People leave @, / and # in a password unescaped.
+    if re.search(r"[?#=]", user):  # That @ may have been inside a token.
+        return f"{scheme}://..."
+    host, *path = re.split(r"[?#;&\s]", rest)[0].split("/")
+    if not re.fullmatch(r"([^:=]*|\[.*\])(:\d{1,5})?", host):  # A password whose @ was left out.
+        return f"{scheme}://..."
+    # Some cameras take user=admin_password=x as their path, and RTMP's key follows the application's name.
+    public = next((index for index, part in enumerate(path) if "=" in part), len(path))
+    return printable("/".join([f"{scheme}://{host}", *path[: min(public, 1) if "rtmp" in scheme.lower() else public]]))
+
+
+def _has_packets(path: str) -> bool:
+    with suppress(OSError):
+        if not check_file(path):
+            with open(path, "rb") as file:
+                head = file.read(3 * _PACKET)
+            return b"GGG" in (head[::_PACKET], head[4 :: _PACKET + 4])  # Camcorders put a time before each.
+    return True  # Reading it will say what is wrong.
+
+
+def _windows_camera(number: int) -> str:
+    """DirectShow knows cameras only by name."""
+    from av.device import enumerate_input_devices
+
+    names = [device.name for device in enumerate_input_devices("dshow") if "video" in device.media_types]
+    if number >= len(names):
+        raise VideoError(f"there is no camera:{number}; Windows lists {len(names)}, and the first is camera:0")
+    return names[number]
