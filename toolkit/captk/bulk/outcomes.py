@@ -3,14 +3,13 @@
 import sys
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from typing import TypeAlias
 
 from captk.captioner import Captioner
 from captk.photos.finding import STDIN
-from captk.photos.ledger import Stamp, stamp_of
+from captk.photos.ledger import Stamp, stamps_of
 from captk.store.locate import Model
 from captk_engines.decode import Caption
 from captk_engines.errors import CaptkError, UsageError
@@ -21,7 +20,6 @@ from captk_engines.search_options import SearchOptions
 Outcomes: TypeAlias = Generator[tuple[Caption | PhotoError, Stamp | None], None, None]
 
 _MOST_STDIN_BYTES = 1 << 30
-_STAMPS_AHEAD = 16
 
 
 @contextmanager
@@ -41,22 +39,13 @@ def outcomes_of(
     stamps: deque[Stamp | None] = deque()
 
     def sources() -> Iterator[str | bytes]:
-        for photo, stamp in zip(photos, _stamps(photos) if stamping else (None for _ in photos), strict=True):
+        for photo, stamp in zip(photos, stamps_of(photos) if stamping else (None for _ in photos), strict=True):
             stamps.append(stamp)
             yield piped if photo == STDIN else photo
 
     with closing(captioner.caption_many(sources(), read_ahead=True, **asdict(search))) as captions:
         for outcome in captions:
             yield outcome, stamps.popleft()
-
-
-def _stamps(photos: Sequence[str]) -> Iterator[Stamp | None]:
-    with ThreadPoolExecutor(4, "captk-stamp") as pool:
-        ahead = deque(pool.submit(stamp_of, photo) for photo in photos[:_STAMPS_AHEAD])
-        for following in range(_STAMPS_AHEAD, _STAMPS_AHEAD + len(photos)):
-            if following < len(photos):
-                ahead.append(pool.submit(stamp_of, photos[following]))
-            yield ahead.popleft().result()
 
 
 def _read_stdin() -> bytes:

@@ -3,6 +3,7 @@
 import os
 import ssl
 import time
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -20,6 +21,8 @@ _SILENT_SECONDS = 10.0  # After which a stream counts as dropped.
 _MISSING_SECONDS = 0.5  # Headers are seldom exact.
 _MOST_GAP_SECONDS = 10.0  # In a format whose clock may start anew, as where recordings are joined.
 _BEHIND_SECONDS = 2.0
+
+warnings.filterwarnings("ignore", ".* did not use these options", module=__name__)  # Each protocol takes its own.
 
 
 class Video:

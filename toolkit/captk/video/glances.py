@@ -27,7 +27,8 @@ class Glance:
         self.cells = np.asarray(Image.fromarray(samples).reduce(len(samples) // _CELLS), np.float32)
         colours = self.cells.reshape(-1, 3)
         self.colour = np.ones(len(colours), np.float32) @ colours / len(colours)
-        self.is_blank = bool(colours.max() < _BLACK or colours.min() > _WHITE)
+        self.brightest = float(colours.max())
+        self.is_blank = bool(self.brightest < _BLACK or colours.min() > _WHITE)
 
     @cached_property
     def detail(self) -> float:
@@ -60,11 +61,9 @@ class Glance:
         return max(change, tint, plain)
 
     def palette_change_from(self, other: "Glance") -> float:
-        """The share of the picture whose colours the other has nowhere."""
-        ours, theirs = (
-            np.bincount((cells.astype(int) >> 6).reshape(-1, 3) @ (16, 4, 1), minlength=64)
-            for cells in self._inside_bars(other)
-        )
+        """The share of the picture whose colours the other has nowhere, once both are equally bright."""
+        levels = (np.minimum(1.9 * cells / (cells.mean() + 1), 3).astype(int) for cells in self._inside_bars(other))
+        ours, theirs = (np.bincount(level.reshape(-1, 3) @ (16, 4, 1), minlength=64) for level in levels)
         return float(1 - np.minimum(ours, theirs).sum() / ours.sum())
 
     def shares_a_background_with(self, other: "Glance") -> bool:

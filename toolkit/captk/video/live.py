@@ -18,12 +18,13 @@ if TYPE_CHECKING:
     from captk.video.decoding import Video
 
 _WORTH_A_LOOK = 0.03
+_DIM = 72
 _SECONDS_BETWEEN_LOOKS = 0.25  # Short of a break, so that the model is mostly free when one comes.
 _RETRY_SECONDS = (0.25, 0.5, 1.0, 2.0, 4.0)
 
 
 class Newest:
-    """Reads frames in a thread of its own, and gives the newest that it has not given, with its seconds since then."""
+    """Reads frames in a thread of its own, and gives the newest that it has not given, with its seconds since the start."""
 
     def __init__(self, frames: Callable[[threading.Event], Iterable[Any]]) -> None:
         self._began, self._closed, self._arrival = time.monotonic(), threading.Event(), threading.Condition()
@@ -98,9 +99,10 @@ def scenes_of(frames: Newest, pictures: Pictures, caption: Callable[[Photo], Cap
             glance = Glance(now, pictures.samples(frame))
             motion = motion or Motion(glance)
             step = glance.change_from(motion.last)
-            if glance.is_blank or _may_be_a_flash(glance, motion.last, step):
+            may_be_a_fade = glance.is_blank or glance.brightest < _DIM
+            if may_be_a_fade or _may_be_a_flash(glance, motion.last, step):
                 held_since = now if held_since is None else held_since
-                if now - held_since < (BLANK_SECONDS if glance.is_blank else FLASH_SECONDS):
+                if now - held_since < (BLANK_SECONDS if may_be_a_fade else FLASH_SECONDS):
                     continue
             else:
                 held_since = None

@@ -33,16 +33,17 @@ def shots_of(
     first = last = best = None
     end = most = 0.0
     for piece in _pieces(frames, pictures):
-        view = View(piece.glance, caption(piece.picture))
-        old = first if beginning is Change.DRIFT else last  # From the last piece, a drift is never far.
-        if old is None or best is None or view.is_new_after(old, beginning):
-            if best:
-                yield Shot(start, end, best)
-            start, first, best = piece.start, view, None
-        weight = (piece.end - piece.start) * (view.caption.confidence or 1)
-        if best is None or weight > most:
-            best, most = view.caption, weight
-        last, end, beginning = view, piece.end, piece.ending
+        if best is None or piece.end - piece.start >= FLASH_SECONDS:
+            view = View(piece.glance, caption(piece.picture))
+            old = first if beginning is Change.DRIFT else last  # From the last piece, a drift is never far.
+            if old is None or best is None or view.is_new_after(old, beginning):
+                if best:
+                    yield Shot(start, end, best)
+                start, first, best = piece.start, view, None
+            last, weight = view, (piece.end - piece.start) * (view.caption.confidence or 1)
+            if best is None or weight > most:
+                best, most = view.caption, weight
+        end, beginning = piece.end, piece.ending
         if beginning is Change.CUT:
             yield Shot(start, end, best)
             best = None
@@ -69,7 +70,7 @@ class _Run:
 
     def __init__(self, glance: Glance, picture: Photo) -> None:
         self.start, self.first, self.motion = glance.time, glance, Motion(glance)
-        self._candidates, self._spacing = [(glance, picture)], 0.5
+        self._candidates, self._spacing = [(glance, picture)], 0.35
 
     def change_to(self, glance: Glance) -> float:
         return glance.change_from(self.motion.last) if glance.is_blank == self.first.is_blank else float("inf")
@@ -102,7 +103,7 @@ class _Splitter:
         self._run: _Run | None = None
         self._trial: _Run | None = None
         self._break, self._broke_at = Change.CUT, 0.0
-        self._next_check, self._drift_seconds = 0.0, 0.5
+        self._began, self._next_check, self._drift_seconds = 0.0, float("-inf"), 0.5
 
     def add(self, time: float, frame: Any) -> Iterator[_Piece]:
         glance = Glance(time, self._pictures.samples(frame))
@@ -113,7 +114,7 @@ class _Splitter:
         yield from self._settle(time)
         run, trial = self._run, self._trial
         if run is None:
-            self._run = _Run(glance, picture())
+            self._run, self._began = _Run(glance, picture()), time
             return
         change = run.change_to(glance)
         on_trial = trial.change_to(glance) if trial else float("inf")
@@ -140,11 +141,15 @@ class _Splitter:
 
     def _settle(self, now: float) -> Iterator[_Piece]:
         run, trial = self._run, self._trial
-        if run and trial and (trial.has_lasted(now) or (run.first.is_blank and not run.has_lasted(trial.start))):
-            if run.has_lasted(trial.start):
-                yield run.piece(trial.start, self._break)
-            else:  # The film's first moments.
+        if not (run and trial):
+            return
+        is_lead_in = run.start == self._began and not run.has_lasted(trial.start)
+        if trial.has_lasted(now) or (is_lead_in and run.first.is_blank):
+            if is_lead_in:
                 trial.start = run.start
+            else:
+                yield run.piece(trial.start, self._break)
+            trial.first = trial.motion.last  # Its very first may be half of a quick dissolve.
             self._run, self._trial, self._drift_seconds = trial, None, 0.5
 
     def _never_settles(self, now: float, change: float) -> bool:

@@ -1,0 +1,122 @@
+import json
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import captk
+from captk.video.decoding import Video
+from captk.video.live import Newest
+from captk.video.sources import VideoError, camera_of, is_live, shown
+from tests.films import Camera, boxes
+from tests.toolkit.bulk.albums import rows_in
+
+RED, BLUE, GREEN = boxes(0.1)
+
+
+@pytest.fixture
+def camera():
+    with closing(Camera(RED)) as served:
+        yield served
+
+
+@pytest.mark.filterwarnings("ignore:.* did not use these options")
+def test_a_stream_gives_a_row_for_each_scene_and_is_reconnected(start, camera, caplog):
+    with closing(start(f"http://me:secret@{camera.address}/live?token=secret", out="log.csv")) as rows:
+        assert "red" in next(rows).text
+        camera.frame = BLUE
+        assert "blue" in next(rows).text
+        camera.drop()
+        while "reconnecting" not in caplog.text:
+            threading.Event().wait(0.01)
+        camera.frame = GREEN
+        assert "green" in next(rows).text
+    first, second, third = rows_in("log.csv")
+    assert (first["end"], second["end"]) == (second["start"], third["start"])
+    assert first["path"] == f"http://{camera.address}/live" and "token=secret" in camera.requests[1]
+    assert "secret" not in caplog.text + Path("log.csv").read_text()
+
+
+def test_a_refused_stream_is_an_error_without_its_password(run, camera, capfd):
+    url = f"http://me:secret@{camera.address}/private?token=secret"
+    (row,) = run(url)
+    with pytest.raises(VideoError, match="403") as raised:
+        Video(url)
+    assert "secret" not in repr(row) + "".join(traceback.format_exception(raised.value)) + capfd.readouterr().err
+    assert raised.value.__context__ is None
+    with pytest.raises(captk.UsageError, match=r"^rtps://cam/live is no stream"):
+        run("rtps://me:secret@cam/live")
+
+
+@pytest.mark.parametrize(
+    ("url", "expected"),
+    [
+        ("rtsp://me:secret@cam:554/live/1", "rtsp://cam:554/live/1"),
+        ("rtsp://me:se@cr/et@cam/live", "rtsp://cam/live"),
+        ("rtsp://me:se#cret@cam/live", "rtsp://..."),
+        ("rtsp://me:secret/live", "rtsp://..."),
+        ("rtsp:/me:secret@[::1]:554", "rtsp://[::1]:554"),
+        ("https://cam/a.m3u8?token=secret#x", "https://cam/a.m3u8"),
+        ("http://cam/a?user=me@home&password=secret", "http://..."),
+        ("rtsp://cam/user=me_password=secret_channel=1.sdp", "rtsp://cam"),
+        ("rtmp://cam/live/secret", "rtmp://cam/live"),
+    ],
+)
+def test_a_url_is_shown_without_its_secrets(url, expected):
+    assert is_live(url) and shown(url) == expected
+
+
+def test_each_system_has_its_own_name_for_a_camera():
+    assert camera_of("camera:1", "linux")[:2] == camera_of("/dev/video1", "linux")[:2] == ("v4l2", "/dev/video1")
+    assert camera_of("camera:1", "darwin")[:2] == ("avfoundation", "1:none")
+    assert camera_of("camera:USB Camera", "win32")[:2] == ("dshow", "video=USB Camera")
+    assert not any(map(is_live, ["C:/films/a.mp4", "camera.jpg", "a:b.mp4"]))
+
+
+def test_only_the_newest_frame_is_given():
+    read = threading.Event()
+
+    def frames():
+        yield from range(100)
+        read.set()
+        raise OSError("unplugged")
+
+    newest = iter(Newest(lambda closed: frames()))
+    assert read.wait(60) and next(newest)[1] == 99
+    with pytest.raises(OSError, match="unplugged"):
+        next(newest)
+
+
+def test_live_frames_from_python_may_share_a_buffer(captioner):
+    shown, ended = [RED], threading.Event()
+
+    def frames():
+        buffer = RED.copy()
+        try:
+            while not ended.wait(0.005):
+                buffer[:] = shown[0]
+                yield buffer
+                buffer[:] = GREEN
+        finally:
+            ended.set()
+
+    with closing(captk.caption_frames(captioner, frames(), live=True)) as shots:
+        assert "red" in next(shots).caption.text
+        shown[0] = BLUE
+        assert "blue" in next(shots).caption.text
+    assert ended.wait(60)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+def test_ctrl_c_ends_a_stream_cleanly(start, camera, bundle):
+    command = [sys.executable, "-m", "captk", "caption", f"http://{camera.address}", "--model", bundle, "--json"]
+    with subprocess.Popen([*command, "--out", "a.vtt"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        row = json.loads(process.stdout.readline())
+        process.send_signal(signal.SIGINT)
+        assert b"Traceback" not in process.communicate()[1] and process.returncode == 0
+    assert row["caption"] in Path("a.vtt").read_text()
