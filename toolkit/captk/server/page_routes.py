@@ -1,7 +1,6 @@
 """The page, and the two requests that only it makes. They are no part of the API."""
 
 import asyncio
-import codecs
 import io
 import mimetypes
 from pathlib import Path
@@ -12,7 +11,7 @@ from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, Field, FiniteFloat
 
-from captk.bulk.layouts import Csv
+from captk.bulk.layouts import new_csv
 from captk.bulk.rows import Row
 from captk.server.batching import Batcher
 from captk.server.refusals import refusing
@@ -49,12 +48,6 @@ class _Files(StaticFiles):
         response = super().file_response(*arguments, **options)
         response.headers.update(_FRESH)
         return response
-
-
-def new_csv(rows: list[Row]) -> bytes:
-    layout = Csv(1, "")
-    text = "".join([*(header.raw for header in layout.read("", known=True)), *map(layout.line, rows)])
-    return codecs.BOM_UTF8 * (not text.isascii()) + text.encode()
 
 
 def _preview(photo: Photo) -> bytes:
