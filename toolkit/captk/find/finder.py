@@ -69,7 +69,7 @@ class Finder:
     def photo_vectors(self, photos: Iterable[Photo]) -> Vectors:
         """(photos, width). Raises `PhotoError` at one that cannot be read. The index is not used."""
         vectors = []
-        with closing(self._photo_model().caption_many(photos)) as captions:
+        with closing(self._photo_model().caption_many(photos, read_ahead=True)) as captions:
             for caption in captions:
                 if isinstance(caption, PhotoError):
                     raise caption

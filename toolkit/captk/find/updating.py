@@ -97,7 +97,7 @@ class Update:
                 sources = self._unseen(waiting, stop)
                 if (first := next(sources, None)) is None:
                     return
-                with closing(load().caption_many(chain([first], sources))) as captions:
+                with closing(load().caption_many(chain([first], sources), read_ahead=True)) as captions:
                     for caption in captions:
                         file, content = waiting.popleft()
                         if isinstance(caption, PhotoError):
