@@ -163,4 +163,4 @@ def _phrases(word: str, group: str, kind: str) -> tuple[str, str]:
         or (group == "plant" and kind not in ("tree", "flower") and head not in rules.PLURALS and rarer > 1.5)
     ):
         return word, ""
-    return _english.a(word), word.replace(head, plural) if " of " in word else word.removesuffix(head) + plural
+    return rules.phrases(_english.a(word), word, head, plural)

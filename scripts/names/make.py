@@ -12,19 +12,15 @@ from pathlib import Path
 
 import numpy as np
 import rules
-import torch
 from choose import CONCRETE, Lists, Thing, choose
 from safetensors.numpy import save_file
-from tokenizers import Tokenizer
-from tqdm import trange
 from wordnet import WordNet
 
-from captk.models.hub import fetch_file, load_transformers_model
-from captk.store.names import NAMING_ENCODER, SHIPPED_LIST, SHIPPED_VECTORS, Name, format_names
+from captk.models.text_half import TextHalf
+from captk.store.names import SHIPPED_LIST, SHIPPED_VECTORS, Name, format_names
 from captk_engines.storage import cache_dir
 
 _RANK = 384  # Half of SigLIP's width. The names hardly differ along the rest.
-_TOKENS, _PAD = 64, 1  # SigLIP reads its last position, so every text is padded in full.
 _NEIGHBOURS = 20
 _LEAST_ALIKE = {"animal": 0.55, "grown": 0.55, "made": 0.2}  # Made things often show or hold the others.
 _SORTS = {"animal": "animal", "plant": "grown", "food": "grown"}
@@ -83,14 +79,7 @@ def text_vectors(prompts: Sequence[str]) -> np.ndarray:
     """Unit vectors. They take minutes, so the user's cache keeps them."""
     with shelve.open(str(cache_dir("names") / "prompts")) as known:
         if wanted := sorted({prompt for prompt in prompts if prompt not in known}):
-            model = load_transformers_model(NAMING_ENCODER).text_model.bfloat16()
-            tokenizer = Tokenizer.from_file(str(fetch_file(NAMING_ENCODER, "tokenizer.json")))
-            tokenizer.enable_padding(length=_TOKENS, pad_id=_PAD)
-            for start in trange(0, len(wanted), 32):
-                batch = wanted[start : start + 32]
-                with torch.inference_mode():
-                    output = model(torch.tensor([text.ids for text in tokenizer.encode_batch(batch)])).pooler_output
-                known.update(zip(batch, torch.nn.functional.normalize(output.float()).numpy(), strict=True))
+            known.update(zip(wanted, TextHalf.load().bfloat16().vectors(wanted), strict=True))
         return np.stack([known[prompt] for prompt in prompts])
 
 

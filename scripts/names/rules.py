@@ -86,7 +86,23 @@ PLURALS = {
     "fern": "ferns", "salad": "salads", "cake": "cakes", "pie": "pies", "bonsai": "bonsai", "omelet": "omelets",
     "pineapple": "pineapples", "watermelon": "watermelons", "coconut": "coconuts", "lemon": "lemons",
     "orange": "oranges", "apple": "apples", "pomegranate": "pomegranates", "lime": "limes", "papaya": "papayas",
+    "dice": "dice", "hanuman": "hanumans", "mine": "mines", "life": "lifes", "fez": "fezzes",
+    "jack-in-the-box": "jack-in-the-boxes", "single-leaf": "single-leafs", "heart-leaf": "heart-leafs",
 }  # fmt: skip
+_TAKE_OES = ("potato", "tomato", "mango", "mosquito", "volcano", "buffalo", "domino", "torpedo", "cargo", "dingo")
+
+
+def phrases(one: str, word: str, head: str, plural: str) -> tuple[str, str]:
+    """A counted name's two phrases, with what `inflect` gets wrong in the plural of its head mended or left out."""
+    if plural == head + "s" and head.endswith("s"):  # "sunglasses" is a plural already, and "thermos" is not.
+        return word if head.endswith(("es", "ks", "rs")) else one, ""
+    if plural == head + "es" and head.endswith("o") and head not in _TAKE_OES:
+        plural = head + "s"
+    plural = PLURALS.get(head) or plural.replace("zzes", "zes")
+    if " of " in word:
+        return one, word.replace(head, plural, 1)
+    return one, word.removesuffix(head) + plural if word.endswith(head) else ""  # "a bow and arrow"
+
 
 # What a picture is, if it is no photo. Each has its phrase and the prompts that stand for it.
 NO_PHOTO = {
