@@ -89,6 +89,13 @@ def finding_bundle(workspace, photos, request):
     return folder
 
 
+@pytest.fixture(scope="session")
+def taught_bundle(workspace, encoders, naming_bundle):
+    """That model, taught to call green boxes "the Acme Rocket 3000 Mk II" and blue ones "Émile". Tests only read it."""
+    folder = workspace / "taught" / "bundle"
+    return folder if folder.exists() else named_shapes.write_taught_bundle(folder, encoders[0], naming_bundle)
+
+
 @pytest.fixture
 def bundle_copy(bundle, tmp_path):
     return shutil.copytree(bundle, tmp_path / "bundle")

@@ -56,3 +56,23 @@ def write_bundle(folder, encoder):
         captk.train(work / "captions.json", work / "checkpoint", shapes.tiny_recipe([encoder], names=True))
         (work / "names.tsv").unlink()  # A checkpoint holds its own names.
         return captk.export(work / "checkpoint", folder).folder
+
+
+def write_examples(folder, colours, count=6):
+    """A subfolder for each name, of boxes of its colour on white."""
+    for name, colour in colours.items():
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for seed in range(count):
+            shapes.draw(colour, "white", 100 + seed).save(folder / name / f"{colour}-{seed}.png")
+    return folder
+
+
+def write_taught_bundle(folder, encoder, naming_bundle):
+    work = folder.parent
+    shutil.rmtree(work, ignore_errors=True)
+    examples = write_examples(work / "examples", {"the Acme Rocket 3000 Mk II": "green", "Émile": "blue"})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("captk.store.recipe.NAMING_ENCODER", encoder.partition("=")[0])
+        return captk.export(
+            captk.teach(examples, model=naming_bundle, out=work / "checkpoint").checkpoint.folder, folder
+        ).folder

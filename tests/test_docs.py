@@ -26,7 +26,9 @@ PAGES = [
     ROOT / "toolkit/captk/shipped/README.md",
 ]
 # These never return, need a cluster or take minutes. Their own tests run them; here their options are only parsed.
-PARSED_ONLY = re.compile(r"captk (serve|selftest|study)|--prune|--ray|--text|--recipe (paper|default|fast)|/coco/")
+PARSED_ONLY = re.compile(
+    r"captk (serve|selftest|teach|study)|--prune|--ray|--text|--recipe (paper|default|fast)|/coco/"
+)
 
 
 def blocks_of(page, language):

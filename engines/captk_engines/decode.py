@@ -13,7 +13,7 @@ from captk_engines.flavours import build_command
 from captk_engines.images import Pixels
 from captk_engines.manifest import VECTOR, Variant
 from captk_engines.search_options import IMPOSSIBLE, SearchOptions
-from captk_engines.words import join_words
+from captk_engines.words import fold_case, join_words
 
 UNSURE = 0.5  # A caption with less confidence is more likely wrong than right.
 
@@ -48,10 +48,10 @@ class Runner:
 
     @cached_property
     def _ids(self) -> dict[str, list[int]]:
-        """A word may stand twice: among the decoder's, and among those of names."""
+        """A word may stand twice: among the decoder's, and among those of names, which may have capitals."""
         ids: dict[str, list[int]] = {}
         for index, word in enumerate(self.bundle.words):
-            ids.setdefault(word, []).append(index)
+            ids.setdefault(fold_case(word), []).append(index)
         return ids
 
     def caption(self, photos: Sequence[Sequence[Pixels]], options: SearchOptions) -> list[Caption]:

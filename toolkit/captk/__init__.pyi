@@ -40,6 +40,8 @@ from .store.checkpoint import Checkpoint as Checkpoint
 from .store.recipe import Recipe as Recipe
 from .store.recipe import load_recipe as load_recipe
 from .training.run import train as train
+from .training.teaching.report import Taught as Taught
+from .training.teaching.run import teach as teach
 from .video.frames import caption_frames as caption_frames
 from .video.scenes import Shot as Shot
 

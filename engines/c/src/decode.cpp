@@ -13,6 +13,11 @@ namespace {
 constexpr char UNSPACED = '+';       // Starts a character of a script that does not space its words.
 constexpr float IMPOSSIBLE = -1e9f;  // The step graph's score for a beam that broke a rule.
 
+std::string lowered(std::string word) {
+    for (char &letter : word) letter = std::tolower(letter, std::locale::classic());
+    return word;
+}
+
 // 1 for each banned word. A word that the model does not know needs no ban.
 std::vector<float> ban_mask(const std::vector<std::string> &words, const char *const *banned) {
     std::set<std::string> unwanted;
@@ -20,12 +25,12 @@ std::vector<float> ban_mask(const std::vector<std::string> &words, const char *c
         std::istringstream text(*banned);
         std::string word, another;
         if (text >> word >> another) throw Error(CAPTK_BAD_ARGUMENT, "only single words can be banned, not phrases");
-        for (char &letter : word) letter = std::tolower(letter, std::locale::classic());
-        unwanted.insert({word, UNSPACED + word});
+        unwanted.insert({lowered(word), UNSPACED + lowered(word)});
     }
     std::vector<float> mask(words.size());
+    if (unwanted.empty()) return mask;
     // Id 0 ends a caption, and cannot be banned.
-    for (size_t id = 1; id < words.size(); ++id) mask[id] = unwanted.count(words[id]) ? 1.0f : 0.0f;
+    for (size_t id = 1; id < words.size(); ++id) mask[id] = unwanted.count(lowered(words[id])) ? 1.0f : 0.0f;
     return mask;
 }
 

@@ -45,6 +45,16 @@ def test_names_and_confidences_are_pythons(library, naming_bundle, options):
         assert c.confidences == pytest.approx([one.confidence for one in expected], abs=1e-4)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("banned", [(), ("acme", "Émile")])
+def test_taught_names_are_said_and_banned_as_in_python(library, taught_bundle, banned):
+    arrays = [np.asarray(shapes.draw(colour, "white")) for colour in ("green", "blue")]
+    with captk.Captioner.load(taught_bundle, "onnxruntime", "fp32") as python, Captioner(library, taught_bundle) as c:
+        said = [text for text, _ in c.caption(arrays, banned=banned)]
+        assert said == [one.text for one in python.caption_many(arrays, banned=banned)]
+    assert ["Acme" in said[0], "Émile" in said[1]] == [not banned] * 2
+
+
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 def test_a_bundle_of_format_1_still_captions(library, stored, precision):
     rows = [row for row in map(json.loads, (stored / "captions.jsonl").read_text().splitlines()) if "caption" in row]

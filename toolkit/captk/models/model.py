@@ -1,6 +1,6 @@
 """A whole captioner: fused encoders, a decoder and its vocabulary."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -164,6 +164,13 @@ def decoder_bytes(decoder: Decoder, namer: Namer | None = None) -> bytes:
         weights |= {_VECTORS + key: value for key, value in namer.vectors.items()}
     tensors = {name: value.cpu().contiguous() for name, value in weights.items()}
     return save(tensors, {"names": format_names(namer.names)} if namer else None)
+
+
+def with_name_vectors(checkpoint: Checkpoint, vectors: Mapping[str, Tensor]) -> bytes:
+    """A checkpoint's weights file, with these among its namer's `vectors` and all else as it is."""
+    with safe_open(checkpoint.folder / WEIGHTS, "pt") as file:
+        added = {_VECTORS + key: value.contiguous() for key, value in vectors.items()}
+        return save(load_file(checkpoint.folder / WEIGHTS) | added, file.metadata())
 
 
 def _naming_start(recipe: Recipe, encoders: Sequence[Encoder]) -> int:

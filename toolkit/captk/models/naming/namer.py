@@ -11,7 +11,8 @@ from torch.nn import functional
 from captk.models.decoders.base import Decoder, Dropout
 from captk.models.naming.judgement import judge
 from captk.models.naming.phrases import Phrases
-from captk.models.naming.voter import Voter
+from captk.models.naming.taught import Taught, Teaching
+from captk.models.naming.voter import Voter, wariness
 from captk.models.top import look_up
 from captk.store.names import Name
 from captk.store.vocabulary import BOUNDARY, Vocabulary
@@ -51,6 +52,9 @@ class Namer(nn.Module):
         self.phrases = Phrases(names, slot=words - 1)
         # The whole vocabulary of a bundle: the decoder's words, the slot, then the words of names.
         self.words = (*self.vocabulary.words, *self.phrases.words)
+        teaching = Teaching.unpack(vectors)
+        self.taught = Taught(teaching, words - 1, after=len(self.phrases.words)) if teaching else None
+        self.words += tuple(self.taught.phrases.words) if self.taught else ()
         self.drop = Dropout(0.3)
         self.people = nn.Linear(shape.pooled_width, 1)
         self.several = nn.Sequential(nn.Linear(shape.pooled_width + _CODE, 64), nn.GELU(), nn.Linear(64, 1))
@@ -104,12 +108,18 @@ class Namer(nn.Module):
     def forward(self, pooled: Tensor, standardised: Tensor) -> tuple[Tensor, ...]:
         """The tensors of NAMING, then those of FINDINGS."""
         people = self.people(standardised).float()
-        row, styles, evidence, top = self.voter(self.vector(pooled), people)
+        vector = self.vector(pooled)
+        row, styles, evidence, top = self.voter(vector, people)
         group = self.phrases.group_of(row)
         someone = people > _PEOPLE_SURE
         verdict = judge(evidence, styles, group, someone, self.eagerness)
         several = (self.count(standardised, row) > 0) & (look_up(self.phrases.counted, row)[:, None] > 0)
         names, lengths = self.phrases(row, several, verdict.style, verdict.named)
-        fixed = ((verdict.style > 0) | group.picture).float()
+        fixed, confidence = ((verdict.style > 0) | group.picture).float(), verdict.confidence
+        if self.taught:
+            seen = self.taught(vector - self.voter.mean, top[:, None], wariness(people), verdict.named)
+            names, lengths = self.taught.offer(seen, verdict.style, names, lengths)
+            row, several = torch.where(seen.found[:, 0], seen.kind, row), several & ~seen.found
+            confidence = torch.where(seen.found, seen.confidence, confidence)
         steering = self.steer(standardised, row, several.float(), someone.float(), fixed)
-        return names, lengths, steering, verdict.confidence[:, 0], top
+        return names, lengths, steering, confidence[:, 0], top

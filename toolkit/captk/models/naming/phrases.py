@@ -13,7 +13,6 @@ from captk.store.names import MOST_WORDS, Name
 
 _FORMS = ("{}", "a drawing of {}", "{} on a plain background")  # For a photo, then for each of the voter's STYLES.
 _VAGUE = {"person": "someone", "picture": "an image", "place": "a place", "food": "food", "clothing": "clothing"}
-_WIDTH = 2 * MOST_WORDS
 
 
 class Groups(NamedTuple):
@@ -36,7 +35,8 @@ class Phrases(nn.Module):
     layouts: Tensor
     added: Tensor
 
-    def __init__(self, names: Sequence[Name], slot: int) -> None:
+    def __init__(self, names: Sequence[Name], slot: int, after: int = 0) -> None:
+        """The ids of its words follow the slot's, and those of `after` other words."""
         super().__init__()
         texts = {"something": 0}
 
@@ -57,18 +57,20 @@ class Phrases(nn.Module):
         ]
         forms = [form.split() for form in _FORMS]
         self.words = sorted({word for text in (*texts, *_FORMS) for word in text.split()} - {"{}"})
-        ids = {word: id for id, word in enumerate(self.words, slot + 1)}
+        ids = {word: id for id, word in enumerate(self.words, slot + 1 + after)}
+        self.most_words = most = max(MOST_WORDS, *(len(text.split()) for text in texts))
+        width = 2 * most
 
         def spelt(words: Sequence[str]) -> list[int]:
             found = [ids[word] for word in words if word != "{}"]
-            return found + [0] * (MOST_WORDS - len(found))
+            return found + [0] * (most - len(found))
 
         def layout(form: list[str], length: int) -> list[int]:
             """Where each word comes from, in a row of the name's words, the form's, a zero and the slot."""
             before = form.index("{}")
-            own = range(MOST_WORDS, MOST_WORDS + len(form) - 1)
+            own = range(most, most + len(form) - 1)
             places = [*own[:before], *range(length), *own[before:]]
-            return places + [_WIDTH] * (_WIDTH - len(places)) + [_WIDTH + 1]
+            return places + [width] * (width - len(places)) + [width + 1]
 
         tables = {
             "spellings": [spelt(text.split()) for text in texts],
@@ -77,7 +79,7 @@ class Phrases(nn.Module):
             "counted": [bool(name.many) for name in names],
             "groups": [[name.group == group for group in Groups._fields] for name in names],
             "forms": [[*spelt(form), 0, slot] for form in forms],
-            "layouts": [layout(form, length) for form in forms for length in range(MOST_WORDS + 1)],
+            "layouts": [layout(form, length) for form in forms for length in range(most + 1)],
             "added": [len(form) - 1 for form in forms],
         }
         for key, values in tables.items():
@@ -92,5 +94,6 @@ class Phrases(nn.Module):
         styles = torch.cat([style, style, torch.zeros_like(style)], 1)
         lengths = look_up(self.lengths, texts)
         parts = torch.cat([functional.embedding(texts, self.spellings), functional.embedding(styles, self.forms)], -1)
-        phrases = parts.gather(2, functional.embedding(styles * (MOST_WORDS + 1) + lengths, self.layouts).long())
+        layouts = functional.embedding(styles * (self.most_words + 1) + lengths, self.layouts)
+        phrases = parts.gather(2, layouts.long())
         return phrases, torch.where(named, lengths + look_up(self.added, styles), NO_NAME)[..., None]

@@ -13,11 +13,11 @@ from captk.store.names import Name, lineage
 
 SCENES = 128  # Centres of the training photos, by which a photo is known to be like them or not.
 STYLES = ("drawing", "cut-out")
-_SCALE = 105.0  # From a cosine to a logit. SigLIP's own is 117, which is a little too sure among so many names.
+SCALE = 105.0  # From a cosine to a logit. SigLIP's own is 117, which is a little too sure among so many names.
 _MOST_PHOTOS = 8000  # That statistics are taken from, roughly.
 _VOTES, _GENERATIONS = 16, 5
 _BREADTH = 0.3  # A word that covers n names needs n ** 0.3 times the votes of one that covers only itself.
-_HUBS = 0.4  # This share of a name's mean score over the training photos is taken off: some names fit everything.
+HUBS = 0.4  # This share of a name's mean score over the training photos is taken off: some names fit everything.
 _DOUBTFUL = 0.15  # A name with a smaller share of the votes gives way to any broader one that has more.
 
 
@@ -38,6 +38,11 @@ class Vote(NamedTuple):
     styles: Tensor  # (batch, styles): by how many logits each fits better than a photo does.
     evidence: Evidence
     top: Tensor  # (batch,): the best logit before any is ruled out, which unlike the rest changes smoothly.
+
+
+def wariness(people: Tensor) -> Tensor:
+    """Lest a person be called an animal, animals lose score as soon as one may be there, and are out once one is."""
+    return 2 * (people + 1.5).relu() + 30 * (people - 2).clamp(0, 1)
 
 
 class Voter(nn.Module):
@@ -61,11 +66,11 @@ class Voter(nn.Module):
         def derived(key: str, values: Tensor) -> None:
             self.register_buffer(key, values, persistent=False)
 
-        derived("table", (vectors["levels"] * vectors["scales"] * _SCALE).T.contiguous())
+        derived("table", (vectors["levels"] * vectors["scales"] * SCALE).T.contiguous())
         derived("animal", torch.tensor([name.group == "animal" for name in names]).float())
         derived("lineages", torch.tensor([(line + line[-1:] * _GENERATIONS)[:_GENERATIONS] for line in kept]).int())
         derived("specific", torch.tensor([covered[row] ** -_BREADTH for row in range(len(names))]))
-        directions = torch.cat([vectors["basis"].float(), _SCALE * vectors["centre"][None], _SCALE * vectors["styles"]])
+        directions = torch.cat([vectors["basis"].float(), SCALE * vectors["centre"][None], SCALE * vectors["styles"]])
         self.project, self.scenes = nn.Linear(*directions.T.shape), nn.Linear(directions.shape[1], SCENES)
         self.project.load_state_dict({"weight": directions, "bias": torch.zeros(len(directions))})
         self.register_buffer("prior", torch.tensor([name.prior for name in names]))
@@ -78,7 +83,7 @@ class Voter(nn.Module):
         """From the training photos' unit vectors, and the share of those photos whose captions hold each name."""
         self.mean.copy_(vectors.mean(0))
         self.said.copy_((said + 5e-4).log())
-        self.prior -= _HUBS * self.logits(self.mean[None], prior=False)[0][0]
+        self.prior -= HUBS * self.logits(self.mean[None], prior=False)[0][0]
         self.prior -= self.prior.median()
         sample = vectors[:: max(1, len(vectors) // _MOST_PHOTOS)]
         logits, common, _ = self.logits(sample)
@@ -95,12 +100,13 @@ class Voter(nn.Module):
         logits = (reduced @ self.table).float()
         return logits + self.prior if prior else logits, common.float(), styles.float()
 
-    def forward(self, vector: Tensor, people: Tensor) -> Vote:
-        """`people` (batch, 1) is the logit that a photo shows any.
+    def directions(self) -> tuple[Tensor, Tensor]:
+        """`vector @ (basis.T @ table + common[:, None]) + prior` is each name's whole logit: the basis, and common."""
+        return self.project.weight[: len(self.table)], self.project.weight[len(self.table)]
 
-        Lest one be called an animal, animals lose score as soon as that is possible, and are out once it is clear.
-        """
-        wary = 2 * (people + 1.5).relu() + 30 * (people - 2).clamp(0, 1)
+    def forward(self, vector: Tensor, people: Tensor) -> Vote:
+        """`people` (batch, 1) is the logit that a photo shows any."""
+        wary = wariness(people)
         logits, common, styles = self.logits(vector)
         best, rows = top_values(logits - wary * self.animal, min(_VOTES, len(self.prior)))
         votes = best.softmax(-1)

@@ -1,0 +1,149 @@
+"""What is to be taught: the model's earlier subjects, joined by a folder's photos and a file's names."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from captk.models.naming.taught import Teaching
+from captk.photos.finding import NoPhotos, find_photos, list_folder
+from captk.training.teaching.wording import Speller, Wording, key_of
+from captk_engines.errors import CaptkError
+from captk_engines.images import printable
+from captk_engines.progress import log, progress
+from captk_engines.storage import sha256_of
+
+OTHERS = "_others"  # The subfolder of photos that show none of the things. Its key and phrase are empty.
+LEAST_PHOTOS = 3  # Two to tell how much they differ, while a third is left out.
+
+
+@dataclass
+class Thing:
+    phrase: str
+    photos: dict[str, Tensor] = field(default_factory=dict)  # SigLIP's vectors, by the files' hashes.
+    words: Tensor | None = None  # The vector of a name that has no photos.
+
+    @property
+    def vectors(self) -> Tensor:
+        return torch.stack([*self.photos.values()]) if self.photos or self.words is None else self.words[None]
+
+
+@dataclass(frozen=True)
+class Album:
+    folder: Path
+    wording: Wording
+    photos: dict[str, Path]  # By hash.
+
+
+def read_albums(folder: Path) -> list[Album]:
+    shown = printable(str(folder))
+    if not folder.is_dir():
+        cause = "is a file; for a file of names, use --names" if folder.exists() else "does not exist"
+        raise CaptkError(f"{shown} {cause}")
+    listing = list_folder(folder)
+    if listing.error or not listing.folders:
+        raise CaptkError(
+            listing.error or f"{shown} has no subfolders; put each thing's photos in one that has its name"
+        )
+    if listing.photos:
+        log.warning(
+            f"passed over {len(listing.photos)} photos in {shown} itself; only those in its subfolders have names"
+        )
+    albums = []
+    for name in progress(listing.folders, "reading photos", unit="name"):
+        own = folder / name
+        wording = Wording("", True) if name.lower() == OTHERS else Wording.parse(name, printable(str(own)))
+        albums.append(Album(own, wording, _hashed(own)))
+    return albums
+
+
+def _hashed(folder: Path) -> dict[str, Path]:
+    photos: dict[str, Path] = {}
+    for found in find_photos([str(folder.absolute())]):
+        if isinstance(found, NoPhotos):
+            log.warning(found.error)
+            continue
+        try:
+            photos.setdefault(sha256_of(Path(found)), Path(found))
+        except OSError as error:
+            log.warning(f"skipped a photo: cannot read {printable(found)}: {error.strerror}")
+    return photos
+
+
+class Things(dict[str, Thing]):
+    """By each name's key, the earlier ones first."""
+
+    def __init__(self, teaching: Teaching | None, speller: Speller) -> None:
+        self._speller = speller
+        vectors = iter(teaching.examples if teaching else ())
+        for subject in teaching.subjects if teaching else ():
+            photos = {digest: next(vectors) for digest in subject.photos}
+            self[key_of(subject.phrase)] = Thing(subject.phrase, photos, None if photos else next(vectors))
+
+    def add_albums(self, albums: Iterable[Album]) -> None:
+        earlier = set(self)
+        for album in albums:
+            key, phrase = album.wording.key, self._speller.phrase(album.wording)
+            if key and key in earlier:
+                log.info(f"the model was already taught {self[key].phrase}; these photos are added to what it has")
+            elif key in self:
+                log.info(
+                    f"{printable(str(album.folder))} is another spelling of {self[key].phrase}; its photos are added"
+                )
+            elif key and (listed := self._speller.listed(key)):
+                log.info(f"the model already has the name {listed}, and keeps it; photos like yours will be {phrase}")
+            thing = self.setdefault(key, Thing(phrase))
+            thing.phrase = phrase if album.wording.settled else thing.phrase
+
+    def add_names(self, wordings: Iterable[Wording]) -> bool:
+        """A name that is here already takes the new wording. False if nothing changed."""
+        before = {key: thing.phrase for key, thing in self.items()}
+        for wording in wordings:
+            key, phrase = wording.key, self._speller.phrase(wording)
+            if key in self:
+                if key in before and wording.settled:
+                    self[key].phrase = phrase
+            elif listed := self._speller.listed(key):
+                log.warning(
+                    f"skipped {wording.text}: the model already has the name {listed}; give photos to refine it"
+                )
+            else:
+                self[key] = Thing(phrase)
+        return before != {key: thing.phrase for key, thing in self.items()}
+
+    def drop_shared(self, albums: Iterable[Album]) -> None:
+        """A photo under two names teaches neither. One that was taught before moves to its new name."""
+        holders: dict[str, list[Album]] = defaultdict(list)
+        for album in albums:
+            for digest in album.photos:
+                holders[digest].append(album)
+        earlier = {digest: key for key, thing in self.items() for digest in thing.photos}
+        for digest, own in holders.items():
+            paths = [printable(str(album.photos[digest])) for album in own]
+            if len({album.wording.key for album in own}) > 1:
+                log.warning(f"skipped {' and '.join(paths)}: the same photo is under two names; keep it under one")
+                for album in own:
+                    del album.photos[digest]
+            elif earlier.get(digest, own[0].wording.key) != own[0].wording.key:
+                thing = self[earlier[digest]]
+                log.warning(f"{paths[0]} was taught as {thing.phrase or OTHERS} before; it now has its new name only")
+                del thing.photos[digest]
+
+    def require_photos(self, albums: Iterable[Album]) -> None:
+        photos = {key: set(thing.photos) for key, thing in self.items() if thing.photos}
+        for album in albums:
+            photos.setdefault(album.wording.key, set()).update(album.photos)
+        if few := [
+            f"{self[key].phrase} has {len(own)}" for key, own in photos.items() if key and len(own) < LEAST_PHOTOS
+        ]:
+            raise CaptkError(
+                f"a name needs at least {LEAST_PHOTOS} different, readable photos, and 10 are better, but "
+                f"{', '.join(few)}; add photos, or take the subfolder out"
+            )
+
+    def add_photos(self, albums: Iterable[Album], vectors: Mapping[str, Tensor]) -> None:
+        for album in albums:
+            self[album.wording.key].photos |= {digest: vectors[digest] for digest in album.photos}

@@ -1,0 +1,141 @@
+"""Fitting a `Recogniser`. There is no training loop, and the only negatives needed are those that the voter holds."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from captk.models.naming.namer import Namer
+from captk.models.naming.taught import PER_LOGIT, Recogniser
+from captk.models.naming.voter import HUBS, SCALE
+
+_RIDGE = 3.0  # A direction is damped once it has this many times the mean variance.
+_UNWORDED = 0.7  # The weight of directions that no name has. They hold the camera and the blur, but a pet's face too.
+_SPREADS = 3.6  # How far a bar lies under the examples' mean likeness, in their standard deviations.
+_USUAL_SPREAD, _USUAL_WEIGHT = 0.06, 4  # What is assumed of that deviation, and how many photos it counts as.
+LOWEST_BAR = 0.3  # Unrelated photos come up to about here.
+_HIGHEST_BAR = 0.75  # Examples from one sitting are more alike than any later photo will be.
+_HEAD_START = 5.0  # Of a name without photos. The most often photographed of the listed names have as much.
+
+
+class Seen(NamedTuple):
+    """Photos, a row each, as fitting needs them."""
+
+    centred: Tensor
+    whitened: Tensor
+    top: Tensor  # (photos, 1): the best listed name's logit.
+    profile: Tensor  # The listed names' vectors, averaged by how well each fits.
+    offset: Tensor  # (photos,): what completes that to a logit.
+
+    def take(self, rows: Tensor) -> "Seen":
+        return Seen(*(values[rows] for values in self))
+
+
+class Row(NamedTuple):
+    """One name's part of a recogniser."""
+
+    prototype: Tensor
+    profile: Tensor
+    offset: float
+    bar: float
+
+
+class Fitter:
+    def __init__(self, namer: Namer) -> None:
+        self._voter = voter = namer.voter
+        self._names = namer.names
+        self._basis, self._common = voter.directions()
+        # No name is a person's, so that the owner who holds a pet in every photo is no part of its profile.
+        self._person = torch.tensor([name.group == "person" for name in namer.names])
+        self._no_kind = torch.tensor([name.group in ("person", "picture") for name in namer.names])
+        self._texts = functional.normalize(voter.table, dim=0)
+
+        def variance(products: Tensor) -> Tensor:
+            return products * len(products) / products.trace()
+
+        scenes, worded = voter.scenes.weight, self._basis.T @ self._basis
+        of_names = self._basis.T @ (voter.table @ voter.table.T) @ self._basis
+        values, axes = torch.linalg.eigh((2 * variance(scenes.T @ scenes) + variance(of_names)) / 3)
+        damping = (axes / (1 + 1.5 * values.clamp(min=0) / _RIDGE).sqrt()) @ axes.T
+        self.whitening = (_UNWORDED * torch.eye(len(worded)) + (1 - _UNWORDED) * worded) @ damping
+
+    def see(self, vectors: Tensor) -> Seen:
+        voter, parts = self._voter, []
+        for batch in vectors.split(256):
+            logits, common, _ = voter.logits(batch)
+            votes = logits.masked_fill(self._person, -torch.inf).softmax(1)
+            profile = votes @ voter.table.T @ self._basis + self._common
+            parts.append((logits.amax(1, keepdim=True) + common, profile, votes @ voter.prior + profile @ voter.mean))
+        centred = vectors - voter.mean
+        return Seen(centred, functional.normalize(centred @ self.whitening), *map(torch.cat, zip(*parts, strict=True)))
+
+    def kind(self, row: Row, examples: Seen | None) -> int:
+        """The listed name that fits the examples best, or whose vector is nearest that of the name's words."""
+        if examples:
+            fits = self._voter.logits(examples.centred.mean(0, keepdim=True) + self._voter.mean)[0][0]
+        else:
+            fits = (row.profile - self._common) @ self._basis.T @ self._texts
+        return int(fits.masked_fill(self._no_kind, -torch.inf).argmax())
+
+    def of_people(self, examples: Seen) -> bool:
+        best = self._voter.logits(examples.centred + self._voter.mean)[0].argmax(1)
+        return bool(self._person[best].float().mean() > 0.5)
+
+    def from_words(self, vector: Tensor) -> Row:
+        """The logit that the name would have on the model's own list."""
+        voter, profile = self._voter, SCALE * vector
+        hubs = voter.logits(voter.mean[None], prior=False)[0][0]
+        level = (voter.prior + HUBS * hubs - torch.tensor([name.prior for name in self._names])).mean()
+        prior = level + _HEAD_START - HUBS * (profile - self._common) @ voter.mean
+        return Row(torch.zeros_like(vector), profile, float(prior + profile @ voter.mean), 0.0)
+
+    def recogniser(self, rows: Sequence[Row], kinds: Sequence[int]) -> Recogniser:
+        prototypes, profiles, offsets, bars = zip(*rows, strict=True)
+        alone = torch.tensor([not prototype.any() for prototype in prototypes]).float()
+        animal = alone * torch.tensor([self._names[kind].group == "animal" for kind in kinds])
+        return Recogniser(
+            self.whitening,
+            torch.stack(prototypes),
+            torch.stack(profiles),
+            torch.tensor(offsets),
+            torch.tensor(bars),
+            alone,
+            animal,
+            torch.tensor(kinds, dtype=torch.int32),
+        )
+
+
+def strays(examples: Seen) -> Tensor:
+    """Which examples are nothing like the rest. One misfiled photo would lower its name's bar a long way."""
+    unlike = _cosines_left_out(examples) < LOWEST_BAR / 2
+    return unlike & (4 * unlike.sum() <= len(unlike))
+
+
+def from_photos(examples: Seen, others: Seen | None) -> Row:
+    """The bar comes from how like each example is to the rest. Photos of `others` that would pass it raise it."""
+    own = examples.take(~strays(examples))
+    count = len(own.top)
+
+    def without_own(values: Tensor) -> Tensor:
+        return (values.sum(0) - values) / (count - 1)
+
+    behind = own.top[:, 0] - (own.centred * without_own(own.profile)).sum(1) - without_own(own.offset)
+    likeness = _cosines_left_out(own) - PER_LOGIT * (behind - behind.mean())
+    squares = (likeness - likeness.mean()).square().sum() + _USUAL_WEIGHT * _USUAL_SPREAD**2
+    spread = (squares / (count - 1 + _USUAL_WEIGHT) * (1 + 1 / count)).sqrt()
+    bar = (likeness.mean() - _SPREADS * spread).clamp(LOWEST_BAR, _HIGHEST_BAR)
+    prototype, profile = functional.normalize(own.whitened.sum(0), dim=0), own.profile.mean(0)
+    offset = own.offset.mean() + behind.mean()
+    if others:
+        theirs = others.whitened @ prototype + PER_LOGIT * (others.centred @ profile + offset - others.top[:, 0])
+        # Those that are liker than most examples could be kept out only by losing the name.
+        if len(theirs := theirs[theirs < likeness.median()]):
+            highest = theirs.max()
+            bar = bar.maximum(highest + ((likeness[likeness > highest].min() - highest) / 2).clamp(max=_USUAL_SPREAD))
+    return Row(prototype, profile, float(offset), float(bar))
+
+
+def _cosines_left_out(examples: Seen) -> Tensor:
+    return (functional.normalize(examples.whitened.sum(0) - examples.whitened) * examples.whitened).sum(1)
