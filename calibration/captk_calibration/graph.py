@@ -1,25 +1,22 @@
 """Reading, editing and writing ONNX graphs."""
 
 import hashlib
-import mmap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from captk_engines.graph_files import graph_pieces
+from captk_engines.graph_files import graph_pieces, read_graph
 
 F32, F16 = ir.DataType.FLOAT, ir.DataType.FLOAT16
 
 
 def load_graph(path: Path) -> ir.Model:
     """A graph whose constants are all initializers and whose values all have a type."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-        model = ir.from_proto(onnx.ModelProto.FromString(memoryview(mapped)))  # With no second copy.
+    model = read_graph(path)
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     if any(value.dtype is None for node in model.graph for value in node.outputs):
         common.ShapeInferencePass(check_type=False, strict_mode=False)(model)

@@ -1,5 +1,6 @@
-"""Writing an ONNX graph a tensor at a time. ONNX's own writer holds three copies of the weights at once."""
+"""Reading and writing an ONNX graph a tensor at a time. ONNX itself holds two or three copies of the weights."""
 
+import mmap
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -7,10 +8,29 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from captk_engines.onnx_wire import GRAPH, INITIALIZER, LEAST_LARGE, RAW_DATA, field_head
+from captk_engines.onnx_wire import (
+    GRAPH,
+    INITIALIZER,
+    LEAST_LARGE,
+    RAW_DATA,
+    TO_READ,
+    field_head,
+    with_external_weights,
+)
 
 # Descriptions pad the file, so that FP16 weights start at even places and can be used where they lie.
 _ODD_FILLER = onnx.ModelProto(doc_string=" ").SerializeToString()
+
+
+def read_graph(path: Path) -> ir.Model:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+        outline = with_external_weights(memoryview(mapped), "here", TO_READ)
+    model = ir.from_proto(onnx.ModelProto.FromString(outline))
+    for value in model.graph.initializers.values():
+        if isinstance(tensor := value.const_value, ir.ExternalTensor):
+            values = np.fromfile(path, tensor.dtype.numpy(), tensor.size, offset=tensor.offset or 0)
+            value.const_value = ir.tensor(values.reshape(tensor.shape.numpy()), name=value.name)
+    return model
 
 
 def save_graph(model: ir.Model, path: Path) -> None:

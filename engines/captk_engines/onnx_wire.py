@@ -1,13 +1,15 @@
 """Just enough of ONNX's file format to leave large weights where they lie. It needs neither onnx nor protobuf."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 # Field numbers, from onnx.proto.
 GRAPH, INITIALIZER, RAW_DATA = 7, 5, 9
 _DATA_TYPE, _EXTERNAL_DATA, _DATA_LOCATION, _KEY, _VALUE = 2, 13, 14, 1, 2
 _NUMBER, _BYTES = 0, 2  # Wire types. The messages read here have fields of no others.
-_WIDTHS = {bytes([_DATA_TYPE << 3 | _NUMBER, kind]): width for kind, width in ((3, 1), (10, 2))}  # INT8 and FP16.
 _EXTERNAL = bytes([_DATA_LOCATION << 3 | _NUMBER, 1])
+_FLOAT, _INT8, _FLOAT16 = 1, 3, 10  # Data types.
+IN_PLACE = {_INT8: 1, _FLOAT16: 2}  # Those that a runtime can use where they lie, and the alignment that each needs.
+TO_READ = {_FLOAT: 1}
 LEAST_LARGE = 2**12  # Bytes.
 
 
@@ -17,15 +19,15 @@ def field_head(number: int, size: int) -> bytes:
     return bytes([number << 3 | _BYTES, *(group | 128 for group in groups[:-1]), groups[-1]])
 
 
-def with_external_weights(file: memoryview, location: str) -> bytes:
-    """The model in `file`, whose large INT8 and FP16 weights have become references to their places in it."""
+def with_external_weights(file: memoryview, location: str, kinds: Mapping[int, int] = IN_PLACE) -> bytes:
+    """The model in `file`, whose large weights of these kinds have become references to their places in it."""
 
     def field(number: int, content: bytes) -> bytes:
         return field_head(number, len(content)) + content
 
     def tensor(start: int, end: int) -> bytes:
         parts = list(_fields(file, start, end)) if end - start >= LEAST_LARGE else []
-        width = next((_WIDTHS.get(bytes(file[a:b])) for number, a, _, b in parts if number == _DATA_TYPE), None)
+        width = next((kinds.get(file[body]) for number, _, body, _ in parts if number == _DATA_TYPE), None)
         if not width:
             return bytes(file[start:end])
         return b"".join(

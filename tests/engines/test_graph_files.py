@@ -4,7 +4,7 @@ import onnx_ir as ir
 import pytest
 
 from captk_engines.backends.onnxruntime import cpu_session, mapped_session
-from captk_engines.graph_files import save_graph
+from captk_engines.graph_files import read_graph, save_graph
 from captk_engines.onnx_wire import with_external_weights
 
 
@@ -30,6 +30,9 @@ def test_a_streamed_graph_is_the_same_graph_and_runs_from_where_it_lies(tmp_path
     onnx.checker.check_model(written := onnx.load(path))
     found = {tensor.name: onnx.numpy_helper.to_array(tensor).tolist() for tensor in written.graph.initializer}
     assert found == {key: value.const_value.numpy().tolist() for key, value in model.graph.initializers.items()}
+    assert found == {
+        key: value.const_value.numpy().tolist() for key, value in read_graph(path).graph.initializers.items()
+    }
 
     outline = onnx.load_from_string(with_external_weights(memoryview(path.read_bytes()), "here"))
     assert [bool(tensor.raw_data) for tensor in outline.graph.initializer] == [False, False, True]

@@ -19,6 +19,7 @@ from captk_engines.compiled import CompiledEntry
 from captk_engines.images import Pixels
 from captk_engines.machine import cpu_identity, cpu_threads, instruction_cap
 from captk_engines.manifest import STATE, Tensors, TensorSpec, Variant
+from captk_engines.memory import give_back_memory
 from captk_engines.search_options import SearchOptions
 
 _process: int | None = None  # That started OpenVINO.
@@ -77,10 +78,12 @@ def compile_graph(
     model.reshape(shapes)
     compiled = core.compile_model(model, "CPU", config)
     del model
+    give_back_memory(collect=False)
     if cached.can_be_kept():
-        stream = io.BytesIO()
-        compiled.export_model(stream)
-        cached.keep(stream.getbuffer())
+        with io.BytesIO() as stream:
+            compiled.export_model(stream)
+            cached.keep(stream.getvalue())
+    give_back_memory(collect=False)
     return compiled, None
 
 
@@ -101,7 +104,7 @@ class OpenVino(Backend):
             raise Absent("this CPU has no BF16 instructions; use --precision fp32 or int8")
         self._bundle, self._variant = bundle, variant
         self._compute = "bf16" if variant.precision != "fp32" and has_bf16() else "f32"
-        self._mapped: list[Any] = []  # Compiled graphs point into these.
+        self._mapped: dict[str, list[Any]] = {}  # By hint. Compiled graphs point into these.
         self._encoders: dict[str, Any] = {}
         self._searches: dict[tuple[int, int], _Search] = {}
         _runtime()
@@ -157,6 +160,11 @@ class OpenVino(Backend):
         state = dict(zip(STATE, self._search.states[0], strict=True))
         return Beams(state["tokens"].copy(), state["scores"].copy())
 
+    def slim(self) -> None:
+        self._encoders.pop("THROUGHPUT", None)
+        self._mapped.pop("THROUGHPUT", None)
+        give_back_memory(collect=False)
+
     def _new_search(self, batch: int, beam: int) -> "_Search":
         threads = 1 if batch == 1 else cpu_threads()  # One photo's step is too small to share out.
         step = self._compile(self._variant.step, self.tensors.step_inputs, batch, beam, "LATENCY", threads)
@@ -172,7 +180,7 @@ class OpenVino(Backend):
         shapes = {spec.name: list(spec.sized(batch, beam)) for spec in inputs}
         path, digest = self._bundle.file(graph), self._bundle.digest(graph)
         compiled, mapped = compile_graph(path, digest, shapes, self._compute, hint, threads)
-        self._mapped.append(mapped)
+        self._mapped.setdefault(hint, []).append(mapped)
         return compiled
 
 
