@@ -80,6 +80,7 @@ def test_the_lean_install_is_enough_to_caption_serve_and_stop_cleanly(lean, bund
         "calibrate DATA",
         "verify DATA",
         "teach DATA --out new",
+        "teach DATA --out new",
     ],
 )
 def test_a_command_that_needs_more_says_what_to_install(lean, stored, tmp_path, arguments):

@@ -150,6 +150,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     checkpoint: str | None  # A shipped model's name, or a folder. None for random weights.
     weights_sha256: str | None  # Of the checkpoint's decoder.
     resize_filter: Literal["bicubic"]
+    resize_in_full: bool = False  # See `reduces`. It is set where the checkpoint has format 1.
     vocabulary: FileName  # UTF-8, a word a line, in the order of their ids. Id 0 is no word.
     tensors: Tensors
     probe: Probe
@@ -208,6 +209,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def sizes(self) -> list[int]:
         return [spec.sized(1)[1] for spec in self.tensors.pixels]
+
+    @property
+    def reduces(self) -> bool:
+        """Whether photos are decoded small and averaged before the filter. That would reword some old captions."""
+        return self.format > 1 and not self.resize_in_full
 
     @property
     def max_length(self) -> int:

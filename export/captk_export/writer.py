@@ -54,6 +54,7 @@ class Exportable:
     description: str
     checkpoint: str | None
     weights_sha256: str | None
+    resize_in_full: bool = False
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ def write_graphs(model: Exportable, folder: Path, samples: Sequence[Photo]) -> U
         checkpoint=model.checkpoint,
         weights_sha256=model.weights_sha256,
         resize_filter="bicubic",
+        resize_in_full=model.resize_in_full,
         vocabulary="vocabulary.txt",
         tensors=tensors,
         probe=Probe(len(photos), tuple(f"probe-{spec.name}.u8" for spec in tensors.pixels), _PROBE_BEAM, _PROBE_STEPS),

@@ -96,6 +96,9 @@ typedef struct captk_info {
     int32_t max_length;
     int32_t max_beam;
     int32_t max_batch; /* How many images run together. A call may bring more. */
+    /* Nonzero if a JPEG may be decoded at any scale that keeps 1.2 times image_size, and a thumbnail of image_size
+     * may stand in for a photo. 0 for a model from 0.1.0, whose captions that would reword. */
+    int32_t reduces;
 } captk_info;
 
 /* Load the bundle in `folder`, check it and probe it. `options` may be NULL. On failure `*captioner` is NULL. */

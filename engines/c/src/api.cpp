@@ -25,6 +25,7 @@ struct captk_captioner {
         info.max_length = bundle.manifest.max_length();
         info.max_beam = chosen.backend->max_beam;
         info.max_batch = chosen.backend->max_batch;
+        info.reduces = bundle.manifest.reduces;
     }
 
     const captk::Bundle bundle;

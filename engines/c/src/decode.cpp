@@ -34,11 +34,16 @@ std::vector<float> ban_mask(const std::vector<std::string> &words, const char *c
     return mask;
 }
 
-Pixels squeeze(const Specs &inputs, const captk_image *images, int batch) {
+Pixels squeezed(const Manifest &manifest, const captk_image *images, int batch) {
+    const Specs &inputs = manifest.tensors.pixels;
     Pixels pixels;
-    for (const TensorSpec &spec : inputs) {
-        uint8_t *out = pixels.emplace_back(spec.bytes(batch)).data();
-        for (int i = 0; i < batch; ++i) resize(images[i], static_cast<size_t>(spec.shape[1]), out + spec.bytes(i));
+    for (const TensorSpec &spec : inputs) pixels.emplace_back(spec.bytes(batch));
+    for (int i = 0; i < batch; ++i) {
+        std::vector<Square> squares;
+        for (size_t n = 0; n < inputs.size(); ++n) {
+            squares.push_back({static_cast<size_t>(inputs[n].shape[1]), pixels[n].data() + inputs[n].bytes(i)});
+        }
+        squeeze(images[i], squares, manifest.reduces);
     }
     return pixels;
 }
@@ -100,7 +105,7 @@ std::vector<Caption> caption(const Bundle &bundle, Backend &backend, const captk
     std::vector<Caption> captions;
     while (captions.size() < count) {
         const int batch = std::min(static_cast<int>(count - captions.size()), backend.max_batch);
-        backend.encode(squeeze(manifest.tensors.pixels, images + captions.size(), batch), batch);
+        backend.encode(squeezed(manifest, images + captions.size(), batch), batch);
         const Beams beams = run_search(backend, search, manifest.max_length() + 1);
         std::vector<float> confidences = finding(manifest.tensors, backend, "confidence");
         confidences.resize(static_cast<size_t>(batch), std::numeric_limits<float>::quiet_NaN());

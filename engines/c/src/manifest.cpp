@@ -155,6 +155,8 @@ Manifest read_manifest(const Node &root) {
         return node.text();
     };
     root["resize_filter"].choice({"bicubic"});
+    const bool in_full = root.has("resize_in_full") && root["resize_in_full"].value == true;
+    m.reduces = root["format"].extent() > 1 && !in_full;
     m.vocabulary = file(root["vocabulary"]);
     if (root.has("calibration")) file(root["calibration"]);
     m.tensors = read_tensors(root["tensors"]);

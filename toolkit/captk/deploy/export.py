@@ -147,6 +147,7 @@ def _write_graphs(model: "CaptionModel", folder: Path, checkpoint: Checkpoint | 
         description=parts if checkpoint else f"{parts} (random weights)",
         checkpoint=checkpoint_name(checkpoint) if checkpoint else None,
         weights_sha256=checkpoint.record.weights_sha256 if checkpoint else None,
+        resize_in_full=checkpoint is not None and checkpoint.record.format == 1,
     )
     return write_graphs(exportable, folder, SAMPLES)
 
