@@ -8,15 +8,22 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
+from itertools import cycle, islice, pairwise
 from pathlib import Path
 from statistics import median
+from timeit import timeit
+from typing import Any
 
 import captk
+from benchmarks.inputs import TITLES, USUAL, as_given, inputs
 from captk.photos.choosing import choose_photos
 from captk_engines.images import load_pixels
 from tests.engines.c.binding import Captioner
 
 ROUNDS = 3
+IN_A_ROW = 8
 
 
 def commands(args: argparse.Namespace, photos: list[Path]) -> list[list[str | Path]]:
@@ -34,6 +41,27 @@ def cost(command: list[str | Path]) -> tuple[float, float]:
     if status:
         sys.exit(f"{command[0]} failed")
     return 1000 * (time.perf_counter() - start), usage.ru_maxrss / 1024
+
+
+def example_times(args: argparse.Namespace, files: list[Path]) -> list[float]:
+    """Milliseconds from each line that captk-caption prints to the next."""
+    with subprocess.Popen(commands(args, [files[-1], *files])[0], stdout=subprocess.PIPE) as process:
+        moments = [time.perf_counter() for _ in process.stdout]
+    if process.returncode:
+        sys.exit("captk-caption failed")
+    return [1000 * (end - start) for start, end in pairwise(moments)]
+
+
+def call_times(caption: Callable[[Any], object], files: list[Path]) -> list[float]:
+    return [1000 * timeit(partial(caption, photo), number=1) for photo in list(map(as_given, files))]
+
+
+def photo_to_text(args: argparse.Namespace, kind: str, c: Captioner, python: captk.Captioner) -> list[float]:
+    files, in_c, in_python = list(islice(cycle(inputs(args.photos, kind)), IN_A_ROW)), [], []
+    for _ in range(ROUNDS):
+        in_c += call_times(lambda array: c.caption([array]), files) if kind == "array" else example_times(args, files)
+        in_python += call_times(python.caption, files)
+    return [median(in_c), median(in_python)]
 
 
 def speed(args: argparse.Namespace, photos: list[Path]) -> None:
@@ -54,6 +82,7 @@ def speed(args: argparse.Namespace, photos: list[Path]) -> None:
                     list(caption(arrays[at : at + batch]))
                     spent.append(1000 * (time.perf_counter() - start) / batch)
             rows[f"Decoded photo to caption, batch {batch} (ms a photo)"] = [median(spent) for spent in times]
+        rows |= {f"{TITLES[kind]} to caption (ms)": photo_to_text(args, kind, c, python) for kind in args.kinds}
         print(f"C: {c.info.runtime.decode()}. Python: {python.runner.backend.runtime}. {args.precision}, beam 3.\n")
     print("| | C | Python |\n|---|---:|---:|")
     for name, (in_c, in_python) in rows.items():
@@ -80,6 +109,7 @@ def main() -> None:
     parser.add_argument("build", type=Path, help="the CMake build folder, with libcaptk.so and captk-caption")
     parser.add_argument("--precision", default="fp32")
     parser.add_argument("--agreement", choices=["pixels", "files"], help="on pixels at the model's size, or on files")
+    parser.add_argument("--kinds", nargs="+", choices=TITLES, default=USUAL, help="the inputs to time")
     args = parser.parse_args()
     photos = [one.photo for one in choose_photos(args.photos, limit=200)]
     (agreement if args.agreement else speed)(args, photos)
