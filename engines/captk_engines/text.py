@@ -93,9 +93,10 @@ class TextEncoder:
         graph, digest = files.file(name), files.record.files[name].sha256
         never_free_in_a_child(self)
         faults: list[Unavailable] = []
-        for load in [_OnnxRuntime] if backend.startswith("onnxruntime") else [_OpenVino, _OnnxRuntime]:
+        runtimes: list[type[_OpenVino | _OnnxRuntime]] = [_OpenVino, _OnnxRuntime]
+        for load in runtimes[1:] if backend.startswith("onnxruntime") else runtimes:
             try:
-                self._run: _OpenVino | _OnnxRuntime = load(graph, digest)
+                self._run = load(graph, digest)
                 self.runtime = self._run.runtime
                 verdict = CacheEntry("probes", msgspec.json.encode([self.runtime, files.record.text, digest]))
                 if not verdict.exists():
