@@ -1,48 +1,31 @@
-"""The time to load a 48-megapixel JPEG, and the speed and peak memory of `captk caption DIR --out` as DIR grows.
+"""The speed and peak memory of `captk caption DIR --out` on each usual kind of photo, and as DIR grows.
 
-    python benchmarks/folders.py --model MODEL [--photos 1000 10000]
+    python -m benchmarks.folders PHOTOS [--model fast] [--counts 100 1000] [--kinds web jpeg heic array]
 
-The folders hold links to the sample photos. With a real model, 11,000 photos take 11,000 times one caption; a tiny
-model shows what captk itself adds, in under a minute. Needs Linux.
+The folders hold links to the photos. The rate is that of the photos which the largest count adds to the smallest, so it
+leaves start-up out. Arrays are no files, and go through `caption_many`. Needs Linux.
 """
 
 import argparse
-import io
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-import timeit
+from itertools import cycle, islice
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
-from captk.store.locate import SAMPLES
-from captk_engines.images import load_pixels
+import captk
+from benchmarks.inputs import TITLES, USUAL, as_given, inputs
 
 
-def time_large_jpeg() -> None:
-    photo = np.asarray(Image.open(SAMPLES[0]).resize((8000, 6000)))
-    grain = np.random.default_rng(0).integers(0, 16, (6000, 8000, 1), np.uint8)  # For a camera's file size.
-    file = io.BytesIO()
-    Image.fromarray(np.minimum(photo, 240) + grain).save(file, "JPEG", quality=90)
-    content = file.getvalue()
-    for name, source in [("reduced", lambda: content), ("in full", lambda: Image.open(io.BytesIO(content)))]:
-        times = timeit.repeat(lambda source=source: load_pixels(source(), [224]), number=1, repeat=5)
-        print(f"48-megapixel JPEG of {len(content) / 1e6:.1f} MB, {name}: {1000 * statistics.median(times):.0f} ms")
-
-
-def caption_folder(model: str, count: int, side: int) -> tuple[float, float]:
+def caption_folder(model: str, photos: list[Path], count: int) -> tuple[float, float]:
     """The whole process's seconds and peak megabytes."""
     with tempfile.TemporaryDirectory() as scratch:
-        photo, album, out = Path(scratch, "photo.jpg"), Path(scratch, "album"), Path(scratch, "out.jsonl")
-        Image.open(SAMPLES[0]).resize((side, side * 3 // 4)).save(photo)
-        for number in range(count):
+        album, out = Path(scratch, "album"), Path(scratch, "out.jsonl")
+        for number, photo in enumerate(islice(cycle(photos), count)):
             (album / str(number // 500)).mkdir(parents=True, exist_ok=True)
-            (album / str(number // 500) / f"{number}.jpg").symlink_to(photo)
+            (album / str(number // 500) / f"{number}{photo.suffix}").symlink_to(photo.resolve())
         start = time.perf_counter()
         run = subprocess.Popen([sys.executable, "-m", "captk", "caption", album, "--model", model, "--out", out])
         _, status, usage = os.wait4(run.pid, 0)
@@ -52,17 +35,31 @@ def caption_folder(model: str, count: int, side: int) -> tuple[float, float]:
         return seconds, usage.ru_maxrss / 1024
 
 
+def arrays_a_second(model: str, files: list[Path], count: int) -> float:
+    arrays = list(islice(cycle(map(as_given, files)), count))
+    with captk.Captioner.load(model) as captioner:
+        list(captioner.caption_many(arrays[:16]))
+        start = time.perf_counter()
+        return len(list(captioner.caption_many(arrays))) / (time.perf_counter() - start)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--model", required=True)
-    parser.add_argument("--photos", type=int, nargs="+", default=[1000, 10_000])
-    parser.add_argument("--side", type=int, default=320, help="each photo's width")
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--model", default="fast")
+    parser.add_argument("--counts", type=int, nargs=2, default=[100, 1000])
+    parser.add_argument("--kinds", nargs="+", choices=USUAL, default=USUAL)
     arguments = parser.parse_args()
-    caption_folder(arguments.model, 8, arguments.side)  # The first run may export, probe and compile.
-    for count in arguments.photos:
-        seconds, megabytes = caption_folder(arguments.model, count, arguments.side)
-        print(f"{count} photos: {count / seconds:.1f} a second, {megabytes:.0f} MB at peak")
-    time_large_jpeg()  # Last, since a child's peak starts from its parent's.
+    model, (few, many) = arguments.model, sorted(arguments.counts)
+    caption_folder(model, inputs(arguments.photos, "web"), 16)  # The first run may export, probe and compile.
+    for kind in sorted(arguments.kinds, key=USUAL.index):  # Arrays last, since a child's peak starts from its parent's.
+        files = inputs(arguments.photos, kind)
+        if kind == "array":
+            print(f"{TITLES[kind]}: {arrays_a_second(model, files, many):.1f} a second")
+            continue
+        (short, least), (long, most) = (caption_folder(model, files, count) for count in (few, many))
+        rate = (many - few) / (long - short)
+        print(f"{TITLES[kind]}: {rate:.1f} a second; at peak {least:.0f} MB for {few} and {most:.0f} MB for {many}")
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ FPS = 30
 DECODE = """
 import sys, av
 with av.open(sys.argv[1]) as film:
-    film.streams.video[0].thread_type = "AUTO"
+    film.streams.video[0].codec_context.thread_type = "AUTO"
     for frame in film.decode(video=0):
         pass
 """

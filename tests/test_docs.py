@@ -17,6 +17,7 @@ import captk
 from captk.cli import build_app
 from captk.server import running
 from captk.store import locate, recipe
+from tests import films
 
 ROOT = Path(__file__).parent.parent
 PAGES = [
@@ -27,7 +28,7 @@ PAGES = [
 ]
 # These never return, need a cluster or take minutes. Their own tests run them; here their options are only parsed.
 PARSED_ONLY = re.compile(
-    r"captk (serve|selftest|teach|study)|--prune|--ray|--text|--recipe (paper|default|fast)|/coco/"
+    r"captk (serve|selftest|teach|study)|--prune|--ray|camera:|rtsp:|--text|--recipe (paper|default|fast)|/coco/"
 )
 
 
@@ -90,6 +91,8 @@ def test_the_commands_of_a_page_run(page, desk, stand_ins, bundle):
                 shutil.rmtree("my-model", ignore_errors=True)
             elif "my-model" in arguments and not Path("my-model").exists():
                 shutil.copytree(stand_ins / "default", "my-model")
+            if "film.mp4" in arguments:
+                shutil.copy(films.write_film("film.mp4", films.boxes()), "album")
             if "my-bundle" in arguments:
                 shutil.copytree(bundle, "my-bundle")
             if "--results" in arguments:

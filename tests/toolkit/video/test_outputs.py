@@ -128,11 +128,15 @@ def test_a_film_with_an_edit_or_a_note_is_kept(run, clips, column):
     assert len(Path("a.csv").read_text().splitlines()) == 4
 
 
+def test_a_film_that_cannot_be_taken_does_not_stop_the_photos(run, clips):
+    film, photo = run(["clips/a.mp4", "clips/c.png"], sidecar=".txt")
+    assert "--sidecar .srt" in film.error and Path("clips/c.txt").read_text().strip() == photo.text
+
+
 def test_a_csv_of_photos_keeps_its_columns(run, clips):
     run("clips", out="a.csv")
     before = Path("a.csv").read_text()
-    with pytest.raises(captk.CaptkError, match="columns start and end"):
-        run("clips/a.mp4", out="a.csv")
+    assert "lacks the columns start and end" in run("clips/a.mp4", out="a.csv")[0].error
     assert Path("a.csv").read_text() == before and before.startswith("path,caption,score,error,confidence\n")
 
 

@@ -26,6 +26,10 @@ class WithFilms:
     def __init__(self, layout: Csv | JsonLines) -> None:
         self._layout, self.needs_bom = layout, layout.needs_bom
 
+    @property
+    def has_times(self) -> bool:
+        return self._layout.has_times
+
     def read(self, text: str, known: bool) -> Iterator[Line]:
         lines = list(self._layout.read(text, known))
         films = {line.path for line in lines if line.times and is_film(line.path)}

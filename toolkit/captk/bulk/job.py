@@ -75,8 +75,13 @@ def caption_files(
         _check_min_confidence(min_confidence, model)
     job = _Job(model, backend, precision, search, min_confidence, ray, workers, show_progress, films)
     if films or any(is_live(name) or (is_film(name) and not os.path.isdir(name)) for name in names):  # noqa: PTH112
-        job.videos = _videos(job, names, out, sidecar, overwrite)
-        out, sidecar = None if job.videos.out else out, None
+        try:
+            job.videos = _videos(job, names, out, sidecar, overwrite)
+            out, sidecar = None if job.videos.out else out, None
+        except CaptkError as error:
+            if films or all(map(is_film, names)) or any(map(is_live, names)) or _is_subtitles(out):
+                raise
+            job.why_no_films = str(error)  # A film in album/* should not stop the photos.
     if out is None and sidecar is None:
         return Captioning(job.rows(names), saves)
 
@@ -106,9 +111,8 @@ def _videos(
         raise UsageError("--ray takes only photos; caption videos without it")
     if sidecar is not None and (sidecar := f".{sidecar.removeprefix('.')}").lower() not in SUBTITLE_SUFFIXES:
         raise UsageError("a film's sidecar is its subtitles; pass --sidecar .srt or .vtt, and caption photos apart")
-    job.takes_photos = sidecar is None
     file = None
-    if out is not None and (live or Path(out).suffix.lower() in SUBTITLE_SUFFIXES):
+    if out is not None and (live or _is_subtitles(out)):
         file = ShotsFile(Path(out), job.search.n_best)
         if not live and (len(names) > 1 or os.path.isdir(names[0]) or not is_film(names[0]) or sidecar):  # noqa: PTH112
             raise UsageError(
@@ -123,6 +127,10 @@ def _videos(
     return Videos(load, job.search, job.min_confidence, job.show_progress, file, sidecar, overwrite)
 
 
+def _is_subtitles(out: str | Path | None) -> bool:
+    return out is not None and Path(out).suffix.lower() in SUBTITLE_SUFFIXES
+
+
 @dataclass
 class _Job:
     model: Model
@@ -134,7 +142,7 @@ class _Job:
     workers: int | None
     show_progress: bool
     walks_films: bool
-    takes_photos: bool = True
+    why_no_films: str | None = None
     results: "ResultsFile | None" = None
     sidecars: "Sidecars | None" = None
     videos: "Videos | None" = None
@@ -143,8 +151,9 @@ class _Job:
         if self.videos and is_live(names[0]):
             yield from self.videos.of_live(names[0])
             return
-        photos, films = [], []
-        for found in find_media(names, self.takes_photos, self.walks_films):
+        photos: list[str] = []
+        films: list[str] = []
+        for found in find_media(names, not (self.videos and self.videos.sidecar), self.walks_films):
             if isinstance(found, NoPhotos):
                 yield Row(found.path, error=found.error)
             else:
@@ -154,6 +163,13 @@ class _Job:
         with ExitStack() as stack:
             if self.results:
                 stack.enter_context(self.results.claimed(photos + films))
+                if self.videos and not self.results.takes_films:
+                    self.why_no_films = (
+                        f"{self.results.name} lacks the columns start and end; add them, or name another file"
+                    )
+            if self.why_no_films:
+                yield from (Row(film, error=f"passed over {printable(film)}: {self.why_no_films}") for film in films)
+                films = []
             if output := self.results or self.sidecars:
                 photos = self._left_to_do(photos, self.sidecars, "photos")
             if self.videos and (self.results or self.videos.sidecar):

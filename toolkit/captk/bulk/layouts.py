@@ -56,6 +56,7 @@ class Layout(Protocol):
 class JsonLines:
     needs_bom = False
     header = ""
+    has_times = True
     _OPENING = '{"path": "'
     _KEYS = ("path", "caption", "score", "confidence", "alternatives", "error")
 
@@ -81,7 +82,7 @@ class JsonLines:
 
     def line(self, row: Row, old: Line | None = None) -> str:
         added = {key: value for key, value in old.fields.items() if key not in self._KEYS} if old else {}
-        if old and old.times and (row.error or row.start is not None):
+        if old and old.times and is_film(row.path):
             del added["start"], added["end"]
         return json_text(row.as_dict() | added) + "\n"
 
@@ -96,7 +97,7 @@ class Csv:
     needs_bom = True  # Excel.
 
     def __init__(self, n_best: int, folder: str, timed: bool = False) -> None:
-        self._folder, self._timed = folder, timed
+        self._folder = folder
         self._ranks = [("caption", "score")]
         self._ranks += [(f"alternative_{rank}", f"alternative_{rank}_score") for rank in range(1, n_best)]
         self._own = ["path", *_TIMES * timed, *(name for pair in self._ranks for name in pair), "error", "confidence"]
@@ -129,8 +130,9 @@ class Csv:
     def line(self, row: Row, old: Line | None = None) -> str:
         values = dict.fromkeys(self._own, "") | {"path": _path_cell(row.path), "error": as_text(row.error or "")}
         for name, time in zip(_TIMES, (row.start, row.end), strict=True):
-            if time is not None:
-                values[name] = f"{time:.3f}".replace(".", self._point)
+            values[name] = "" if time is None else f"{time:.3f}".replace(".", self._point)
+            if time is None and not is_film(row.path):  # In a photo's row, that cell is someone's own.
+                del values[name]
         if best := row.caption:
             for (text, score), caption in zip(self._ranks, (best, *best.alternatives), strict=False):
                 values |= {text: as_text(caption.text), score: str(round(caption.score, 4)).replace(".", self._point)}
@@ -140,6 +142,11 @@ class Csv:
 
     def moved(self, old: Line, path: str) -> str:
         return self._joined({"path": _path_cell(path)}, old.fields)
+
+    @property
+    def has_times(self) -> bool:
+        """Whether the file last read has the columns for them."""
+        return {*_TIMES} <= {*self._columns}
 
     def has_additions(self, shot: Line) -> bool:
         cells = zip_longest(self._columns, shot.fields, fillvalue="")
@@ -157,8 +164,6 @@ class Csv:
                     raise Foreign("it has no score column, so captk did not write it; move it away")
                 if repeated := [name for name in self._own if names.count(name) > 1]:
                     raise Foreign(f"it has two columns called {repeated[0]}; rename one")
-                if self._timed and not {*_TIMES} <= {*names}:
-                    raise Foreign("films need the columns start and end, which it lacks; add them")
                 n_best = 1 + sum(bool(re.fullmatch(r"alternative_\d+", name)) for name in names)
                 if n_best != len(self._ranks):
                     raise Foreign(f"its columns are those of --n-best {n_best}; pass that")

@@ -85,6 +85,11 @@ class ResultsFile:
                 self._require_one_kind(named)
             yield
 
+    @property
+    def takes_films(self) -> bool:
+        """Known once it is claimed."""
+        return self._layout.has_times
+
     def wants(self, photo: str) -> bool:
         slot = self._slots.get(self._identity(photo))
         return slot is None or self.rules.wants(photo, slot, self.path)

@@ -20,7 +20,7 @@ _NETWORK_PROTOCOLS = "http,https,httpproxy,tcp,tls,udp,rtp,srtp,rtmp,rtmps,crypt
 _SILENT_SECONDS = 10.0  # After which a stream counts as dropped.
 _MISSING_SECONDS = 0.5  # Headers are seldom exact.
 _MOST_GAP_SECONDS = 10.0  # In a format whose clock may start anew, as where recordings are joined.
-_BEHIND_SECONDS = 2.0
+_BEHIND_SECONDS = 2.0  # Of never having to wait for a packet.
 
 warnings.filterwarnings("ignore", ".* did not use these options", module=__name__)  # Each protocol takes its own.
 
@@ -34,7 +34,7 @@ class Video:
         still = av.stream.Disposition.attached_pic | av.stream.Disposition.timed_thumbnails
         streams = [stream for stream in self._container.streams.video if not stream.disposition & still]
         best = self._container.streams.best("video")
-        self._stream = best if best in streams else next(iter(streams), None)
+        self._stream: Any = best if best in streams else next(iter(streams), None)
         if self._stream is None or self._stream.codec_context is None:
             self._container.close()
             cause = "PyAV has no decoder for it; convert it to H.264" if streams else "it has no moving pictures"
@@ -79,15 +79,14 @@ class Video:
     def live_frames(self) -> Iterator[Any]:
         """Frames as they come, until the stream drops. A machine that falls behind skips to the next key frame."""
         waited = asked = time.monotonic()
+        is_skipping = False
         try:
             for packet in self._container.demux(self._stream):
                 if (now := time.monotonic()) - asked > 0.001:
                     waited = now
-                if packet.is_keyframe or now - waited < _BEHIND_SECONDS:
-                    waited = now if now - waited >= _BEHIND_SECONDS else waited
+                is_skipping = not packet.is_keyframe and (is_skipping or now - waited > _BEHIND_SECONDS)
+                if not is_skipping:
                     yield from self._decoded(packet)
-                else:
-                    waited = float("-inf")
                 asked = time.monotonic()
         except av.FFmpegError as error:
             raise VideoError(f"lost {self.name} ({_cause(error)})") from None
@@ -146,6 +145,8 @@ def _open(source: str) -> Any:
             camera = camera_of(source)
             advice = "check that it is plugged in, free, and that this program may use it"
             return av.open(camera.name, format=camera.format, container_options=camera.options)
+        if source.partition(":")[0].lower().endswith("s"):
+            advice = "check its address, user, password and certificate; SSL_CERT_FILE names one to trust"
         options = {
             "protocol_whitelist": _NETWORK_PROTOCOLS,
             "analyzeduration": "200000",  # Microseconds. The default would keep the first caption back for 5 s.

@@ -39,7 +39,7 @@ class Glance:
     def _bars(self) -> tuple[int, int]:
         """How many rows, and columns, are black at both edges."""
         lit = self.cells.reshape(_CELLS, -1) >= _BLACK
-        rows, columns = lit.any(1), lit.any(0).reshape(_CELLS, 3).any(1)
+        rows, columns = lit.max(1), lit.max(0).reshape(_CELLS, 3).max(1)
         return int((rows | rows[::-1]).argmax()), int((columns | columns[::-1]).argmax())
 
     @cached_property

@@ -24,7 +24,7 @@ _RETRY_SECONDS = (0.25, 0.5, 1.0, 2.0, 4.0)
 
 
 class Newest:
-    """Reads frames in a thread of its own, and gives the newest that it has not given, with its seconds since the start."""
+    """Reads frames in a thread of its own, and gives only the newest, with its seconds since the start."""
 
     def __init__(self, frames: Callable[[threading.Event], Iterable[Any]]) -> None:
         self._began, self._closed, self._arrival = time.monotonic(), threading.Event(), threading.Condition()

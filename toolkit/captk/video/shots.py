@@ -30,7 +30,8 @@ def shots_of(
 ) -> Generator[Shot, None, None]:
     """`frames` are seconds and frames, and may close with the end and None. If it raises, its shots come first."""
     start, beginning = 0.0, Change.CUT
-    first = last = best = None
+    first: View | None = None
+    last = best = None
     end = most = 0.0
     for piece in _pieces(frames, pictures):
         if best is None or piece.end - piece.start >= FLASH_SECONDS:
