@@ -54,7 +54,7 @@ class Captioner:
         self.precision: str = runner.variant.precision
         self.passed_over = tuple(passed_over)  # Why each faster back end was not taken.
         self._runner: Runner | None = runner
-        self._runtime, self._sizes = runner.backend.runtime, runner.bundle.manifest.sizes
+        self._runtime, self._manifest = runner.backend.runtime, runner.bundle.manifest
         self._turn = threading.Lock()  # On the model.
         self._state = threading.Condition()  # Guards the two below.
         self._calls = 0
@@ -102,7 +102,7 @@ class Captioner:
         return self._stream(_Source(images, read_ahead), search_options(beam, **options))
 
     def load_pixels(self, image: Photo) -> list[Pixels]:
-        return load_pixels(image, self._sizes)
+        return load_pixels(image, self._manifest.sizes, self._manifest.reduces)
 
     def caption_pixels(self, photos: Sequence[Sequence[Pixels]], options: SearchOptions) -> list[Caption]:
         with self._in_flight():
