@@ -38,7 +38,7 @@ class WithFilms:
                 yield from group
                 continue
             shots = _Shots(group)
-            words = " ".join(_text(*line.times, line.text) for line in shots if line.times)
+            words = " ".join(_text(*line.times, line.text) if line.times else line.text for line in shots).strip()
             if words and any(map(self._layout.has_additions, shots)):
                 words += " (with notes)"  # So it counts as edited: new shots would have no place for them.
             yield Line("".join(line.raw for line in shots), film, words, fields=shots)
