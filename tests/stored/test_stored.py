@@ -4,8 +4,10 @@ import csv
 import json
 
 import pytest
+from PIL import Image
 
 import captk
+from captk.store.locate import SAMPLES
 from tests import shapes
 
 
@@ -30,6 +32,13 @@ def assert_says_the_same(said, model, backend, precision):
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 def test_its_bundle(stored, said, backend, precision):
     assert_says_the_same(said, stored / "bundle", backend, precision)
+
+
+@pytest.mark.parametrize("model", ["bundle", "checkpoint"])
+def test_its_models_see_a_large_jpeg_as_they_did(stored, model):
+    expected = Image.open(SAMPLES[0]).resize((32, 32), Image.Resampling.BICUBIC)
+    with captk.Captioner.load(stored / model, "onnxruntime", "fp32") as captioner:
+        assert captioner.load_pixels(SAMPLES[0])[0].tobytes() == expected.tobytes()
 
 
 def test_its_checkpoint_exports_with_its_calibration(stored, said):
