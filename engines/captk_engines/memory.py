@@ -25,9 +25,11 @@ def seldom_collecting() -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
-def give_back_memory(collect: bool = True) -> None:
-    """Graphs hold their weights in cycles, and glibc keeps what is freed until it is asked."""
-    if collect:
-        gc.collect()
+def give_back_memory(generation: int = 1) -> None:
+    """Graphs hold their weights in cycles, and glibc keeps what is freed until it is asked.
+
+    Generation 2 frees old objects too, and takes half a second once PyTorch is imported.
+    """
+    gc.collect(generation)
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

@@ -11,6 +11,7 @@ from torch import nn
 from captk_engines.errors import CaptkError, first_line
 from captk_engines.manifest import TensorSpec
 from captk_export.cleanup import clean_up
+from captk_export.direct import translate_directly
 from captk_export.lean import lean_modules
 
 OPSET = 20  # The first with Gelu as one operator. TensorRT 10.12 reads it.
@@ -28,18 +29,17 @@ def trace(module: nn.Module, inputs: Sequence[TensorSpec], outputs: Sequence[Ten
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             with lean_modules(module):
                 traced = torch.export.export(module, examples, dynamic_shapes=dynamic, strict=False)
-            program = torch.onnx.export(
-                traced,
-                input_names=[spec.name for spec in inputs],
-                output_names=[spec.name for spec in outputs],
-                opset_version=OPSET,
-                verbose=False,
-            )
+            names = [spec.name for spec in inputs], [spec.name for spec in outputs]
+            model = translate_directly(traced, lambda: _translate(traced, *names))
     except Exception as error:  # The tracer and the exporter share no base class.
         raise CaptkError(f"this model does not export to ONNX ({first_line(error)}); try another encoder") from error
-    assert program is not None
-    model = program.model
     for value, spec in zip([*model.graph.inputs, *model.graph.outputs], [*inputs, *outputs], strict=True):
         value.shape = ir.Shape(spec.shape)
     clean_up(model)
     return model
+
+
+def _translate(traced: torch.export.ExportedProgram, inputs: Sequence[str], outputs: Sequence[str]) -> ir.Model:
+    program = torch.onnx.export(traced, input_names=inputs, output_names=outputs, opset_version=OPSET, verbose=False)
+    assert program is not None
+    return program.model

@@ -15,9 +15,13 @@ import captk
 from captk.deploy.export import write_model
 from captk.models.model import CaptionModel
 from captk.selftest.pytorch_checks import small_encoder
+from captk_engines.backends.onnxruntime import cpu_session
 from captk_engines.bundle import Bundle, editing
 from captk_engines.copying import copy_bundle, is_whole
+from captk_engines.graph_files import graph_pieces
+from captk_engines.manifest import TensorSpec
 from captk_export import writer
+from captk_export.graphs import trace
 
 
 def test_graphs_have_a_dynamic_batch_and_beam_and_no_local_paths(bundle):
@@ -58,8 +62,6 @@ def test_the_paper_recipe_exports(tmp_path):
 
 
 def test_a_graph_that_disagrees_with_pytorch_leaves_no_bundle(checkpoint, tmp_path, monkeypatch):
-    trace = writer.trace
-
     def trace_other_weights(module, inputs, outputs):
         with torch.no_grad():
             module.decoder.output.bias.add_(torch.linspace(0, 9, len(module.decoder.output.bias)))
@@ -129,3 +131,27 @@ def test_a_first_run_survives_a_kill_and_a_twin(checkpoint, photos, tmp_path):
     assert sum(b"exporting to ONNX" in err for _, err in outputs) == 1
     (folder,) = (tmp_path / "bundles").iterdir()
     assert Bundle.open(folder).words
+
+
+class Shapes(torch.nn.Module):
+    def __init__(self, writes_in_place):
+        super().__init__()
+        self.writes_in_place = writes_in_place
+
+    def forward(self, x):
+        flags = ((x > 1) & (x < 9) | (x > 20)).float()
+        y = (1 - flags * x).unflatten(-1, (2, 3)).mT.flatten(2)
+        if self.writes_in_place:
+            y[..., :2] += 1
+        return y.flatten(0, 1).reshape(x.shape)
+
+
+@pytest.mark.parametrize("writes_in_place", [False, True])
+def test_a_program_is_traced_again_only_if_it_must_be(writes_in_place, monkeypatch):
+    again, real = [], torch.export.ExportedProgram.run_decompositions
+    monkeypatch.setattr(torch.export.ExportedProgram, "run_decompositions", lambda *a: again.append(1) or real(*a))
+    module, specs = Shapes(writes_in_place), [[TensorSpec(name, "float32", ("batch", "beam", 6))] for name in "xy"]
+    session = cpu_session(b"".join(graph_pieces(trace(module, *specs))))
+    x = torch.arange(30.0).view(1, 5, 6)
+    assert session.run(None, {"x": x.numpy()})[0].tolist() == module(x).tolist()
+    assert bool(again) == writes_in_place

@@ -78,12 +78,12 @@ def compile_graph(
     model.reshape(shapes)
     compiled = core.compile_model(model, "CPU", config)
     del model
-    give_back_memory(collect=False)
+    give_back_memory()
     if cached.can_be_kept():
         with io.BytesIO() as stream:
             compiled.export_model(stream)
             cached.keep(stream.getvalue())
-    give_back_memory(collect=False)
+    give_back_memory()
     return compiled, None
 
 
@@ -163,7 +163,7 @@ class OpenVino(Backend):
     def slim(self) -> None:
         self._encoders.pop("THROUGHPUT", None)
         self._mapped.pop("THROUGHPUT", None)
-        give_back_memory(collect=False)
+        give_back_memory()
 
     def _new_search(self, batch: int, beam: int) -> "_Search":
         threads = 1 if batch == 1 else cpu_threads()  # One photo's step is too small to share out.

@@ -114,9 +114,9 @@ def write_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
             log.info(f"exporting to ONNX in {folder}, and checking against PyTorch")
             written = _write_graphs(model, draft, checkpoint)
             del model
-            give_back_memory()
+            give_back_memory(generation=2)
             finish_bundle(written)
-            give_back_memory(collect=False)
+            give_back_memory()
             add_variants(draft, read_calibration(checkpoint.folder / CALIBRATION))
     give_back_memory()
 
