@@ -53,13 +53,16 @@ def main() -> None:
         ):
             subprocess.run([sys.executable, "-m", "captk", *map(str, command)], env=fresh, check=True)
         print(f"from the command to the first caption: {time.perf_counter() - start:.1f} s")
-        with captk.Captioner.load(options.model) as before:
-            os.environ.update(fresh)
-            with captk.Captioner.load(model, before.backend, before.precision) as after:
-                print(after.describe().splitlines()[0])
-                report_named(after, rest)
-                for path in options.others:
-                    report_changes(before, after, path)
+        # INT8's wording turns on the last bit, so both models are exported by the same code, and run the same way.
+        os.environ.update(fresh)
+        with (
+            captk.Captioner.load(options.model) as before,
+            captk.Captioner.load(model, before.backend, before.precision) as after,
+        ):
+            print(after.describe().splitlines()[0])
+            report_named(after, rest)
+            for path in options.others:
+                report_changes(before, after, path)
 
 
 def report_named(captioner: captk.Captioner, rest: dict[str, list[Path]]) -> None:

@@ -7,16 +7,20 @@ from torch.nn import functional
 from captk.training.teaching.fit import LOWEST_BAR, Seen, from_photos, strays
 
 
-def photos(*cosines, first=1):
+def photos(*cosines, first=1, pet=1.0):
     """Each has this cosine with the first axis, and is otherwise unlike any other."""
     eye, zeros = torch.eye(40), torch.zeros(len(cosines))
     vectors = torch.stack([c * eye[0] + (1 - c * c) ** 0.5 * eye[first + n] for n, c in enumerate(cosines)])
-    return Seen(vectors, functional.normalize(vectors), zeros[:, None], torch.zeros_like(vectors), zeros)
+    return Seen(vectors, functional.normalize(vectors), zeros[:, None], torch.zeros_like(vectors), zeros, zeros + pet)
 
 
 def test_the_bar_is_lower_for_a_thing_whose_photos_differ_more_but_never_where_anything_passes():
     steady, varied, loose = (from_photos(photos(*own * 4), None).bar for own in ([0.8] * 2, [0.7, 0.9], [0.4] * 2))
     assert 0.8 > steady > varied > loose == pytest.approx(LOWEST_BAR)
+
+
+def test_only_a_pet_must_be_very_like_its_examples():
+    assert from_photos(photos(*[0.95] * 8, pet=0.0), None).bar < 0.6 < 0.7 < from_photos(photos(*[0.95] * 8), None).bar
 
 
 def test_a_misfiled_photo_does_not_lower_the_bar():

@@ -10,13 +10,18 @@ from torch.nn import functional
 from captk.models.naming.namer import Namer
 from captk.models.naming.taught import PER_LOGIT, Recogniser
 from captk.models.naming.voter import HUBS, SCALE
+from captk.store.names import lineage
 
 _RIDGE = 3.0  # A direction is damped once it has this many times the mean variance.
 _UNWORDED = 0.7  # The weight of directions that no name has. They hold the camera and the blur, but a pet's face too.
 _SPREADS = 3.6  # How far a bar lies under the examples' mean likeness, in their standard deviations.
 _USUAL_SPREAD, _USUAL_WEIGHT = 0.06, 4  # What is assumed of that deviation, and how many photos it counts as.
-LOWEST_BAR = 0.3  # Unrelated photos come up to about here.
-_HIGHEST_BAR = 0.75  # Examples from one sitting are more alike than any later photo will be.
+LOWEST_BAR = 0.28  # Unrelated photos come up to about here.
+_HIGHEST_BAR = (
+    0.56  # Other kinds of thing seldom come this near, and a few examples may be more alike than later photos.
+)
+_HIGHEST_FOR_PETS = 0.75  # Other dogs do come nearer.
+_PETS = ("a dog", "a cat", "a kitten", "a horse", "a rabbit")
 _HEAD_START = 5.0  # Of a name without photos. The most often photographed of the listed names have as much.
 
 
@@ -28,6 +33,7 @@ class Seen(NamedTuple):
     top: Tensor  # (photos, 1): the best listed name's logit.
     profile: Tensor  # The listed names' vectors, averaged by how well each fits.
     offset: Tensor  # (photos,): what completes that to a logit.
+    pet: Tensor  # (photos,): the share of that average that went to kinds of pet.
 
     def take(self, rows: Tensor) -> "Seen":
         return Seen(*(values[rows] for values in self))
@@ -50,6 +56,8 @@ class Fitter:
         # No name is a person's, so that the owner who holds a pet in every photo is no part of its profile.
         self._person = torch.tensor([name.group == "person" for name in namer.names])
         self._no_kind = torch.tensor([name.group in ("person", "picture") for name in namer.names])
+        lineages = (lineage(namer.names, row) for row in range(len(namer.names)))
+        self._pet = torch.tensor([any(namer.names[row].one in _PETS for row in line) for line in lineages]).float()
         self._texts = functional.normalize(voter.table, dim=0)
 
         def variance(products: Tensor) -> Tensor:
@@ -67,7 +75,8 @@ class Fitter:
             logits, common, _ = voter.logits(batch)
             votes = logits.masked_fill(self._person, -torch.inf).softmax(1)
             profile = votes @ voter.table.T @ self._basis + self._common
-            parts.append((logits.amax(1, keepdim=True) + common, profile, votes @ voter.prior + profile @ voter.mean))
+            offset = votes @ voter.prior + profile @ voter.mean
+            parts.append((logits.amax(1, keepdim=True) + common, profile, offset, votes @ self._pet))
         centred = vectors - voter.mean
         return Seen(centred, functional.normalize(centred @ self.whitening), *map(torch.cat, zip(*parts, strict=True)))
 
@@ -125,7 +134,8 @@ def from_photos(examples: Seen, others: Seen | None) -> Row:
     likeness = _cosines_left_out(own) - PER_LOGIT * (behind - behind.mean())
     squares = (likeness - likeness.mean()).square().sum() + _USUAL_WEIGHT * _USUAL_SPREAD**2
     spread = (squares / (count - 1 + _USUAL_WEIGHT) * (1 + 1 / count)).sqrt()
-    bar = (likeness.mean() - _SPREADS * spread).clamp(LOWEST_BAR, _HIGHEST_BAR)
+    highest_bar = _HIGHEST_FOR_PETS if own.pet.mean() > 0.5 else _HIGHEST_BAR
+    bar = (likeness.mean() - _SPREADS * spread).clamp(LOWEST_BAR, highest_bar)
     prototype, profile = functional.normalize(own.whitened.sum(0), dim=0), own.profile.mean(0)
     offset = own.offset.mean() + behind.mean()
     if others:

@@ -20,7 +20,7 @@ from captk.store.locate import CALIBRATION, Model, find_checkpoint
 from captk.training.features import FeatureCache
 from captk.training.folder import claimed, put_checkpoint
 from captk.training.teaching.examples import Album, Thing, Things, read_albums
-from captk.training.teaching.fit import Fitter, from_photos, strays
+from captk.training.teaching.fit import Fitter, Row, Seen, from_photos, strays
 from captk.training.teaching.report import Taught, TaughtName
 from captk.training.teaching.trial import Tally, cross_validate
 from captk.training.teaching.wording import Speller, Wording, read_names
@@ -132,15 +132,18 @@ def _fit(
         like = namer.names[kinds[-1]].one
         report.append(TaughtName(phrase, like, len(thing.photos), named, dict(tally.got), dict(tally.also_fit)))
         if seen and not paths.keys().isdisjoint(thing.photos):
-            for digest, stray in zip(thing.photos, strays(seen), strict=True):
-                if stray and digest in paths:
-                    log.warning(
-                        f"{printable(str(paths[digest]))} is unlike the other photos of {phrase}, so it is not used"
-                    )
-            if (seen.whitened @ row.prototype).mean() > _ONE_SITTING:
-                log.warning(f"the photos of {phrase} are nearly the same; add some from other places and angles")
-            if fitter.of_people(seen):
-                log.warning(f"the photos of {phrase} are mostly of people; captk cannot tell one face from another")
+            _advise(fitter, thing, seen, row, paths)
     subjects = [Subject(thing.phrase, tuple(thing.photos)) for thing in things]
     teaching = Teaching(subjects, torch.cat([*vectors.values()]), fitter.recogniser(rows, kinds))
     return teaching, tuple(report), tallies.get("", Tally())
+
+
+def _advise(fitter: Fitter, thing: Thing, seen: Seen, row: Row, paths: Mapping[str, Path]) -> None:
+    phrase = thing.phrase
+    for digest, stray in zip(thing.photos, strays(seen), strict=True):
+        if stray and digest in paths:
+            log.warning(f"{printable(str(paths[digest]))} is unlike the other photos of {phrase}, so it is not used")
+    if (seen.whitened @ row.prototype).mean() > _ONE_SITTING:
+        log.warning(f"the photos of {phrase} are nearly the same; add some from other places and angles")
+    if fitter.of_people(seen):
+        log.warning(f"the photos of {phrase} are mostly of people; captk cannot tell one face from another")
