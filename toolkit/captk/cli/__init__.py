@@ -38,6 +38,9 @@ def main() -> None:
         status = 2 if isinstance(error, UsageError) else 1
     except ModuleNotFoundError as error:
         print(f"captk: {what_to_install(error)}", file=sys.stderr)
-    except SystemExit as exit:
-        status = int(exit.code or 0)
+    except KeyboardInterrupt:  # Before Typer is there to catch it.
+        status = 130
+    except SystemExit as stop:
+        status = 1 if isinstance(stop.code, str) else stop.code or 0
+        raise
     sys.exit(status)
