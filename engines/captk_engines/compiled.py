@@ -49,6 +49,7 @@ class CompiledEntry(SealedEntry):
     def keep(self, content: bytes | memoryview = b"") -> None:
         self._note()
         super().keep(content)
+        remove_orphaned()  # A new release of the runtime brings no export.
 
     def _note(self) -> None:
         with suppress(OSError):

@@ -1,6 +1,7 @@
 import gc
 import json
 import shutil
+from importlib import metadata
 
 import pytest
 from msgspec.structs import replace
@@ -52,6 +53,13 @@ def test_a_retrained_models_bundle_goes_with_its_compiled_graphs_once_nothing_ru
     assert statuses(captk.cache())["compiled graphs"] == "unused"
     remove_replaced()
     assert not any(bundle.parent.iterdir()) and not any(cache_dir("compiled").iterdir())
+
+
+def test_an_export_after_retraining_removes_the_old_bundle(model, stored, monkeypatch):
+    checkpoint, bundle = model
+    retrain(checkpoint)
+    monkeypatch.setattr("captk.deploy.export.write_checkpoint", lambda _, new: shutil.copytree(stored / "bundle", new))
+    assert [captk.export(checkpoint).folder] == list(bundle.parent.iterdir()) != [bundle]
 
 
 def test_a_bundle_that_another_install_makes_again_waits_for_a_prune(model, stored):
@@ -119,10 +127,12 @@ def test_a_draft_goes_only_when_its_export_is_over(model):
     assert not draft.exists()
 
 
-def test_graphs_compiled_by_an_earlier_openvino_or_captk_go(model):
+def test_graphs_compiled_by_an_earlier_openvino_or_captk_go(model, monkeypatch):
     graph = model[1] / "step.onnx"
-    entry = CompiledEntry("compiled", graph, sha256_of(graph), "openvino", "2019.1")
-    entry.keep(b"code")
+    with monkeypatch.context() as patch:
+        patch.setattr("captk_engines.compiled.remove_orphaned", lambda: None)
+        CompiledEntry("compiled", graph, sha256_of(graph), "openvino", "2019.1").keep(b"code")
     (cache_dir("compiled") / ("a" * 32)).write_bytes(b"code")
-    remove_replaced()
-    assert not any(cache_dir("compiled").iterdir())
+    new = CompiledEntry("compiled", graph, sha256_of(graph), "openvino", metadata.version("openvino"))
+    new.keep(b"code")
+    assert {path.stem for path in cache_dir("compiled").iterdir()} == {new.path.name}

@@ -90,6 +90,9 @@ def _cached_bundle(checkpoint: Checkpoint, usable: Callable[[Path], bool]) -> Bu
         with locked(lock_of(folder)):
             if not usable(folder):  # Another process may have made it while this one waited.
                 write_checkpoint(checkpoint, folder)
+        from captk.store.cache import remove_replaced  # Only an export pays for its imports.
+
+        remove_replaced()
     return Bundle.open(folder)
 
 
