@@ -70,7 +70,8 @@ def prepare(folder: Path, photos: Sequence[Path]) -> None:
     torch.testing.assert_close(step(*feed)[0], blip(image, tokens).logits[:, 1:], atol=1e-3, rtol=0)
 
     def converted(module: nn.Module, example: tuple[Tensor, ...], shapes: list[list[int]]) -> openvino.Model:
-        return openvino.convert_model(torch.jit.trace(module, example, check_trace=False), input=shapes)
+        traced = torch.jit.trace(module, example, check_trace=False)
+        return openvino.convert_model(traced, example_input=example, input=shapes)
 
     shapes = [list(tensor.shape) for tensor in feed]
     shapes[1][4] = -1
