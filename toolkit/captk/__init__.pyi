@@ -42,6 +42,7 @@ from .store.recipe import load_recipe as load_recipe
 from .training.run import train as train
 from .training.teaching.report import Taught as Taught
 from .training.teaching.run import teach as teach
+from .training.tuning.run import fine_tune as fine_tune
 from .video.frames import caption_frames as caption_frames
 from .video.scenes import Shot as Shot
 

@@ -66,3 +66,17 @@ def test_bad_embeddings_are_named(tmp_path):
         word_vectors(str(tmp_path / "bad.txt"), ["cat", "dog"], 0)
     with pytest.raises(UsageError, match="use bert"):
         word_vectors("brt", ["cat"], 0)
+
+
+def test_further_captions_add_words_and_loosen_rules_but_move_no_id():
+    first = Vocabulary.from_captions([["a", "large", "dog"]] * 10, 1)
+    both = first.extended([["wee", "dog", "dog", "at", "large"]] * 10 + [["a", "dog", "sits"] * 8], 1)
+
+    def spelt(ids):
+        return {both.words[id] for id in ids}
+
+    assert both.words[: len(first.words)] == first.words
+    assert set(both.words[len(first.words) :]) == {"wee", "at", "sits"}
+    assert spelt(first.dangling) == {"a", "large"} and spelt(both.dangling) == {"a", "wee", "at"}
+    assert spelt(both.doubling) == spelt(both.repeatable) == {"dog"}
+    assert both.max_length == 24

@@ -77,11 +77,8 @@ class CaptionModel:
         decoder: Decoder,
         namer: Namer | None = None,
     ) -> "CaptionModel":
-        decoder.requires_grad_(False)
-        if namer:
-            decoder = namer.requires_grad_(False).with_slot(decoder)
-        step = SearchStep(decoder, namer.vocabulary, namer.leads) if namer else SearchStep(decoder, vocabulary)
-        return cls(recipe, vocabulary, EncoderGraph(encoders, decoder, recipe, namer).eval(), step.eval())
+        step = search_step(decoder.requires_grad_(False), vocabulary, namer and namer.requires_grad_(False))
+        return cls(recipe, vocabulary, EncoderGraph(encoders, step.decoder, recipe, namer).eval(), step.eval())
 
     @property
     def words(self) -> Sequence[str]:
@@ -94,30 +91,7 @@ class CaptionModel:
 
     @classmethod
     def load(cls, checkpoint: Checkpoint) -> "CaptionModel":
-        record, weights = checkpoint.record, checkpoint.folder / WEIGHTS
-        if not weights.is_file() or sha256_of(weights) != record.weights_sha256:
-            raise CaptkError(f"{weights} is missing or damaged; copy the checkpoint again")
-        encoders = [load_encoder(name) for name in record.recipe.encoders]
-        for name, encoder, fingerprint in zip(record.recipe.encoders, encoders, record.fingerprints, strict=True):
-            if encoder.fingerprint != fingerprint:
-                raise CaptkError(
-                    f"the weights of encoder {name} are not those that {checkpoint.folder} was trained on; "
-                    "restore them, or train again"
-                )
-        decoder = build_decoder(record.recipe, encoders, record.vocabulary, record.vector_width)
-        state, namer = load_file(weights), None
-        if record.recipe.names:
-            with safe_open(weights, "pt") as file:
-                names = parse_names(file.metadata()["names"])
-            start = _naming_start(record.recipe, encoders)
-            namer = Namer(
-                names, _take(state, _VECTORS), decoder, record.vocabulary, start, record.recipe.name_eagerness
-            )
-            namer.load_state_dict(_take(state, _NAMER))
-        if decoder.shape.tied:
-            state["output.weight"] = state["vectors.weight"]
-        decoder.load_state_dict(state)
-        return cls.assemble(record.recipe, record.vocabulary, encoders, decoder, namer)
+        return cls.assemble(checkpoint.record.recipe, checkpoint.record.vocabulary, *load_parts(checkpoint))
 
     @classmethod
     def with_random_weights(cls, recipe: Recipe, words: int = RANDOM_VOCABULARY) -> "CaptionModel":
@@ -128,6 +102,38 @@ class CaptionModel:
         encoders = [load_encoder(name, pretrained=False) for name in recipe.encoders]
         decoder = build_decoder(recipe, encoders, vocabulary, min(recipe.embedding_width or own_width, own_width))
         return cls.assemble(recipe, vocabulary, encoders, decoder, build_namer(recipe, encoders, vocabulary, decoder))
+
+
+def load_parts(checkpoint: Checkpoint) -> tuple[list[Encoder], Decoder, Namer | None]:
+    """The decoder is as it was trained, without the slot."""
+    record, weights = checkpoint.record, checkpoint.folder / WEIGHTS
+    if not weights.is_file() or sha256_of(weights) != record.weights_sha256:
+        raise CaptkError(f"{weights} is missing or damaged; copy the checkpoint again")
+    encoders = [load_encoder(name) for name in record.recipe.encoders]
+    for name, encoder, fingerprint in zip(record.recipe.encoders, encoders, record.fingerprints, strict=True):
+        if encoder.fingerprint != fingerprint:
+            raise CaptkError(
+                f"the weights of encoder {name} are not those that {checkpoint.folder} was trained on; "
+                "restore them, or train again"
+            )
+    decoder = build_decoder(record.recipe, encoders, record.vocabulary, record.vector_width)
+    state, namer = load_file(weights), None
+    if record.recipe.names:
+        with safe_open(weights, "pt") as file:
+            names = parse_names(file.metadata()["names"])
+        start = _naming_start(record.recipe, encoders)
+        namer = Namer(names, _take(state, _VECTORS), decoder, record.vocabulary, start, record.recipe.name_eagerness)
+        namer.load_state_dict(_take(state, _NAMER))
+    if decoder.shape.tied:
+        state["output.weight"] = state["vectors.weight"]
+    decoder.load_state_dict(state)
+    return encoders, decoder, namer
+
+
+def search_step(decoder: Decoder, vocabulary: Vocabulary, namer: Namer | None) -> SearchStep:
+    if namer:
+        return SearchStep(namer.with_slot(decoder), namer.vocabulary, namer.leads)
+    return SearchStep(decoder, vocabulary)
 
 
 def build_decoder(recipe: Recipe, encoders: Sequence[Encoder], vocabulary: Vocabulary, vector_width: int) -> Decoder:

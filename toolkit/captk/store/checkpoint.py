@@ -23,6 +23,15 @@ class Epoch(msgspec.Struct, frozen=True):
     seconds: float  # Of training until the epoch's end, without the features.
 
 
+class Start(msgspec.Struct, frozen=True):
+    """The model that a checkpoint was fine-tuned from, and the held-out CIDEr of each."""
+
+    model: str
+    weights_sha256: str
+    cider_before: float
+    cider_after: float
+
+
 class Record(msgspec.Struct, frozen=True, kw_only=True):
     format: int = FORMAT
     recipe: Recipe
@@ -34,6 +43,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     epochs: tuple[Epoch, ...]
     best_epoch: int  # Counted from 1. The weights are this epoch's.
     vocabulary: Vocabulary
+    start: Start | None = None
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ CONTROL_TOKENS = ("<end>", "<unk>")
 # Marks are part of a word (Arabic and Hindi vowels), and so are inner apostrophes, hyphens and Persian's joiners.
 _WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{M}\p{N}]*(?:['\-\u200c\u200d][\p{L}\p{M}\p{N}]+)*")
 _COVERAGE = 0.97
+_SELDOM_LAST = 0.015  # A word dangles if a smaller share of its uses end a caption.
 _LENGTH_RANGE = (20, 96)
 
 
@@ -60,7 +61,7 @@ class Vocabulary(msgspec.Struct, frozen=True, dict=True):
         # TensorRT refuses a scatter with more indices than targets, and the step scatters a history into the words.
         padding = (f"<pad{i}>" for i in range(len(CONTROL_TOKENS) + len(kept), _LENGTH_RANGE[1] + 1))
         usual_length = sorted(map(len, captions))[int(0.99 * len(captions))]
-        dangling = {word for word in kept if counts[word] >= 10 and ends[word] < 0.015 * counts[word]}
+        dangling = {word for word in kept if counts[word] >= 10 and ends[word] < _SELDOM_LAST * counts[word]}
         closing = _like_last_words(captions, dangling)
         return cls(
             words=(*CONTROL_TOKENS, *kept, *padding),
@@ -69,6 +70,29 @@ class Vocabulary(msgspec.Struct, frozen=True, dict=True):
             max_length=min(max(usual_length, _LENGTH_RANGE[0]), _LENGTH_RANGE[1]),
             doubling=tuple(sorted(doubling)),
             closing=tuple(i for i, word in numbered if word in closing),
+        )
+
+    def extended(self, captions: Sequence[Sequence[str]], min_count: int) -> "Vocabulary":
+        """With the captions' new words after these, which keep their ids. What either allows a word is allowed."""
+        other = Vocabulary.from_captions(captions, min_count)
+        added = [word for word in other.words if word not in self._ids and not word.startswith("<")]
+        ids = {word: index for index, word in enumerate((*self.words, *added))}
+        counts = Counter(word for caption in captions for word in caption)
+        ends = Counter(caption[-1] for caption in captions)
+
+        def theirs(own: Sequence[int]) -> set[int]:
+            return {ids[other.words[index]] for index in own}
+
+        ended_on = {ids[word] for word, times in ends.items() if word in ids and times >= _SELDOM_LAST * counts[word]}
+        dangling = (set(self.dangling) - ended_on) | {id for id in theirs(other.dangling) if id >= len(self.words)}
+        return Vocabulary(
+            words=tuple(ids),
+            dangling=tuple(sorted(dangling)),
+            repeatable=tuple(sorted(theirs(other.repeatable).union(self.repeatable))),
+            max_length=max(self.max_length, other.max_length),
+            doubling=tuple(sorted(theirs(other.doubling).union(self.doubling))),
+            # An empty list stands for every word that does not dangle.
+            closing=self.closing and tuple(sorted((theirs(other.closing) - dangling).union(self.closing))),
         )
 
     @property

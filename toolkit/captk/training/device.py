@@ -1,5 +1,6 @@
 """Where training computes, and in which precision."""
 
+from contextlib import AbstractContextManager
 from functools import cache
 
 import torch
@@ -28,3 +29,7 @@ def has_fast_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def autocast(device: torch.device) -> AbstractContextManager[object]:
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bf16(device))

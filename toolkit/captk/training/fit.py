@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor
@@ -16,7 +15,7 @@ from captk.models.search import SearchStep
 from captk.store.checkpoint import Epoch
 from captk.store.recipe import Recipe
 from captk.store.vocabulary import BOUNDARY, CONTROL_TOKENS, Vocabulary
-from captk.training.device import has_fast_bf16, training_device
+from captk.training.device import autocast, training_device
 from captk.training.likelihood import IGNORED, cross_entropy, predict
 from captk.training.photos import FusedFeatures, TrainingPhoto, batches
 from captk.training.resume import Progress
@@ -28,17 +27,13 @@ _LEAST_STEPS = 25  # An epoch's, so that a small data set still gets enough upda
 _END = CONTROL_TOKENS[BOUNDARY]
 
 
-def _autocast(device: torch.device) -> AbstractContextManager[object]:
-    return torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bf16(device))
-
-
 def caption_photos(
     step: SearchStep, features: FusedFeatures, photos: Sequence[TrainingPhoto], namer: Namer | None = None
 ) -> list[list[int]]:
     """Each photo's best caption at beam 3, from its cached features."""
     device, decoder, captions = training_device(), step.decoder, []
     step.to(device).eval()
-    with torch.no_grad(), _autocast(device):
+    with torch.no_grad(), autocast(device):
         for batch in batches(photos, 64):
             pooled, grid = features.read(batch, device)
             standardised, grid = decoder.standardise(pooled, grid)
@@ -117,8 +112,8 @@ class Trainer:
         for position, indices in enumerate(progress(steps, f"{stage} epoch {number + 1}", unit="step")):
             for group in optimiser.param_groups:
                 group["lr"] = self._rate(stage, (number + (position + 0.5) / len(steps)) / epochs)
-            with _autocast(self.device):
-                loss = (self._likelihood if stage == LIKELIHOOD else self._self_critical)(indices.tolist())
+            with autocast(self.device):
+                loss = self._loss(stage, indices.tolist())
             optimiser.zero_grad()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(self.decoder.parameters(), 1.0, foreach=True)
@@ -135,6 +130,9 @@ class Trainer:
     def _memory(self, indices: list[int], encoder_dropout: float) -> Memory:
         features = self.decoder.standardise(*self.features.read([self.photos[i] for i in indices], self.device))
         return self.decoder.remember(*self.features.drop_encoders(*features, encoder_dropout))
+
+    def _loss(self, stage: str, indices: list[int]) -> Tensor:
+        return self._likelihood(indices) if stage == LIKELIHOOD else self._self_critical(indices)
 
     def _likelihood(self, indices: list[int]) -> Tensor:
         self.decoder.train()

@@ -14,9 +14,9 @@ from captk_engines.storage import staged
 
 
 class Progress:
-    def __init__(self, path: Path, run: str, overwrite: bool) -> None:
+    def __init__(self, path: Path, run: str, overwrite: bool, keep_last: bool = False) -> None:
         """`run` identifies the settings and the data. Another run's progress is discarded only with `overwrite`."""
-        self.path, self.run = path, run
+        self.path, self.run, self.keep_last = path, run, keep_last
         self.epochs: list[Epoch] = []
         self.best: dict[str, Tensor] = {}
         if not path.exists():
@@ -38,6 +38,8 @@ class Progress:
     @property
     def best_epoch(self) -> int:
         """Counted from 1. Of equals, the last, which has learnt the most."""
+        if self.keep_last:
+            return len(self.epochs)
         ranked = [(epoch.cider, number) for number, epoch in enumerate(self.epochs, 1)]
         return max(ranked, default=(0, 0))[1]
 

@@ -27,7 +27,9 @@ class Verdict(NamedTuple):
     confidence: Tensor
 
 
-def judge(evidence: Evidence, styles: Tensor, group: Groups, people: Tensor, eagerness: float) -> Verdict:
+def judge(
+    evidence: Evidence, styles: Tensor, group: Groups, people: Tensor, eagerness: float, familiar: Tensor | None = None
+) -> Verdict:
     values = evidence._asdict() | {"people": people.float(), "picture": group.picture.float()}
 
     def logit(weights: Mapping[str, float]) -> Tensor:
@@ -37,5 +39,7 @@ def judge(evidence: Evidence, styles: Tensor, group: Groups, people: Tensor, eag
     drawing = (styles[:, :1] > _DRAWING) & ~group.picture
     cut_out = (styles[:, 1:] > _CUT_OUT) & ~(drawing | group.picture | people)
     named = ((logit(_USE_NAME) > -eagerness) & ~group.person) | drawing | group.picture
+    if familiar is not None:
+        named = named & ~familiar
     confidence = torch.where(named, logit(_NAME_RIGHT), logit(_DECODER_RIGHT)).sigmoid()
     return Verdict(named, drawing.to(torch.int32) + 2 * cut_out.to(torch.int32), confidence)

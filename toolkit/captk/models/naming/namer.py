@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from captk.models.decoders.base import Decoder, Dropout
+from captk.models.naming.familiar import Familiar
 from captk.models.naming.judgement import judge
 from captk.models.naming.phrases import Phrases
 from captk.models.naming.taught import Taught, Teaching
@@ -48,7 +49,7 @@ class Namer(nn.Module):
         self.eagerness = eagerness
         self.vocabulary = msgspec.structs.replace(vocabulary, words=(*vocabulary.words, SLOT))
         words, shape = len(self.vocabulary.words), decoder.shape
-        self.voter = Voter(names, vectors)
+        self.voter, self.familiar = Voter(names, vectors), Familiar.among(vectors, words)
         self.phrases = Phrases(names, slot=words - 1)
         # The whole vocabulary of a bundle: the decoder's words, the slot, then the words of names.
         self.words = (*self.vocabulary.words, *self.phrases.words)
@@ -112,7 +113,8 @@ class Namer(nn.Module):
         row, styles, evidence, top = self.voter(vector, people)
         group = self.phrases.group_of(row)
         someone = people > _PEOPLE_SURE
-        verdict = judge(evidence, styles, group, someone, self.eagerness)
+        familiar, barred = self.familiar(vector - self.voter.mean) if self.familiar else (None, None)
+        verdict = judge(evidence, styles, group, someone, self.eagerness, familiar)
         several = (self.count(standardised, row) > 0) & (look_up(self.phrases.counted, row)[:, None] > 0)
         names, lengths = self.phrases(row, several, verdict.style, verdict.named)
         fixed, confidence = ((verdict.style > 0) | group.picture).float(), verdict.confidence
@@ -122,4 +124,6 @@ class Namer(nn.Module):
             row, several = torch.where(seen.found[:, 0], seen.kind, row), several & ~seen.found
             confidence = torch.where(seen.found, seen.confidence, confidence)
         steering = self.steer(standardised, row, several.float(), someone.float(), fixed)
+        if barred is not None:
+            steering = torch.cat([steering, -AVOID * barred[:, None]], -1)
         return names, lengths, steering, confidence[:, 0], top

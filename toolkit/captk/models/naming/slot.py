@@ -44,7 +44,12 @@ class Slot:
         best, first = ((allowed & (lengths <= longest)).float() * preference).max(1, keepdim=True)
         used = best.clamp(max=1)
         phrase = names.gather(1, first.expand(-1, -1, names.shape[2]))
-        return cls(id, used > 0, phrase, lengths.gather(1, first), *steered(memory, steering * used))
+        width, always = memory[0].shape[2] + memory[1].shape[2] + id + 1, None
+        if steering.shape[2] > width:  # A fine-tuned model's ends with a second bias, which needs no name.
+            steering, always = steering.split([width, id + 1], -1)
+        in_use, length = used > 0, lengths.gather(1, first)
+        shifted, bias = steered(memory, steering * used)
+        return cls(id, in_use, phrase, length, shifted, bias if always is None else bias + always)
 
     def owed(self, tokens: Tensor) -> Tensor:
         """Whether the name is still to be said."""
