@@ -6,7 +6,6 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import cycle, islice
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -40,7 +39,8 @@ def test_a_bad_photo_keeps_its_place(captioner, photos):
 
 def test_an_endless_source_is_read_only_a_few_batches_ahead(captioner, photos):
     taken = []
-    assert len(list(islice(captioner.caption_many(taken.append(p) or p for p in cycle(photos)), 3))) == 3
+    endless = (taken.append(photo) or photo for photo in cycle(photos))
+    assert len(list(islice(captioner.caption_many(endless, read_ahead=True), 3))) == 3
     assert len(taken) <= 4 * captioner.runner.backend.max_batch
 
 
@@ -55,35 +55,25 @@ def test_a_source_may_reuse_its_buffer(captioner, photos):
     assert list(captioner.caption_many(frames(), read_ahead=True)) == list(captioner.caption_many(copies))
 
 
-@pytest.fixture
-def clock(monkeypatch):
-    """Time passes only when a source says so."""
-    clock = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
-    monkeypatch.setattr("captk.captioner.time", clock)
-    return clock
-
-
-@pytest.mark.parametrize(("pause", "count", "read_ahead"), [(0.25, 40, None), (0, 16, None), (0, 40, False)])
-def test_a_result_is_given_before_the_next_photo_is_waited_for(captioner, photos, clock, pause, count, read_ahead):
+def test_a_result_is_given_before_the_next_photo_is_waited_for(captioner, photos):
     results = []
 
-    def camera():
-        for number, photo in enumerate(photos[:count]):
+    def burst():
+        for number, photo in enumerate(photos[:40]):
             assert len(results) == number
-            clock.now += pause
             yield photo
 
-    for result in captioner.caption_many(camera(), read_ahead=read_ahead):
+    for result in captioner.caption_many(burst()):
         results.append(result)
-    assert len(results) == count
+    assert len(results) == 40
 
 
-@pytest.mark.parametrize("kind", [list, iter])
-def test_photos_that_are_waiting_form_batches(captioner, photos, clock, monkeypatch, kind):
+@pytest.mark.parametrize(("kind", "read_ahead"), [(list, None), (iter, True)])
+def test_photos_that_are_read_ahead_form_batches(captioner, photos, monkeypatch, kind, read_ahead):
     sizes, run = [], captioner._run
     monkeypatch.setattr(captioner, "_run", lambda batch, search: sizes.append(len(batch)) or run(batch, search))
-    list(captioner.caption_many(kind(photos)))
-    assert sizes[-3:] == [2 * captioner.runner.backend.max_batch] * 3
+    list(captioner.caption_many(kind(photos), read_ahead=read_ahead))
+    assert sizes[:3] == [2 * captioner.runner.backend.max_batch] * 3
 
 
 @pytest.mark.parametrize("read_ahead", [None, True])

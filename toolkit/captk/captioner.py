@@ -2,7 +2,6 @@
 
 import os
 import threading
-import time
 from collections import deque
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,8 +23,6 @@ from captk_engines.search_options import SearchOptions
 from captk_engines.selection import select
 
 _MOST_THREADS = 16
-_READY_SECONDS = 0.005  # An iterator that takes longer over a photo was waiting for it.
-_READY_IN_A_ROW = 16
 _CLOSED = "this Captioner is closed; load another with Captioner.load"
 
 
@@ -95,7 +92,7 @@ class Captioner:
 
         `images` may be endless, and is used only from the calling thread. If it raises, the photos that it gave are
         captioned first. Reading ahead lets batches form, but no result can be given while `images` is waited for. So by
-        default a list is read ahead, and an iterator only while it has long had every photo ready.
+        default a list is read ahead and an iterator is not. For one that never waits, `read_ahead=True` is faster.
         """
         if isinstance(images, str | bytes | os.PathLike) or hasattr(images, "read"):
             raise UsageError("caption_many takes a list or an iterator of photos; for one photo, call caption")
@@ -146,7 +143,7 @@ class Captioner:
         waiting: deque[Future[list[Pixels] | PhotoError]] = deque()
         try:
             while True:
-                while len(waiting) < (2 * at_once if source.is_ready else 1) and (taken := source.take()):
+                while len(waiting) < (2 * at_once if source.read_ahead else 1) and (taken := source.take()):
                     waiting.append(pool.submit(self._try_load, taken[0]))
                     if source.may_reuse(taken[0]):
                         waiting[-1].result()
@@ -169,33 +166,26 @@ class Captioner:
 
 
 class _Source:
-    """The caller's photos, and whether the next is likely to be there already.
+    """The caller's photos.
 
-    A thread that waited for them would make that guess needless, but cursors, cameras and windows often work only in
-    the thread that made them.
+    No other thread waits for them: cursors, cameras and windows often work only in the thread that made them.
     """
 
     def __init__(self, images: Iterable[Photo], read_ahead: bool | None) -> None:
         self._images: Iterator[Photo] = iter(images)
         self._is_list = isinstance(images, list | tuple)
-        self._read_ahead = True if read_ahead is None and isinstance(images, Collection) else read_ahead
-        self._ready_in_a_row = 0
+        self.read_ahead = isinstance(images, Collection) if read_ahead is None else read_ahead
         self.error: Exception | None = None
-
-    @property
-    def is_ready(self) -> bool:
-        return self._ready_in_a_row > _READY_IN_A_ROW if self._read_ahead is None else self._read_ahead
 
     def take(self) -> list[Photo]:
         """The next photo, or none after the last or an error."""
-        asked, taken = time.perf_counter(), []
+        taken = []
         try:
             taken = list(islice(self._images, 1))
         except Exception as error:
             self.error = error
         if not taken:
             self._images = iter(())
-        self._ready_in_a_row = self._ready_in_a_row + 1 if time.perf_counter() - asked < _READY_SECONDS else 0
         return taken
 
     def may_reuse(self, image: Photo) -> bool:
