@@ -116,7 +116,8 @@ int main(int argc, char **argv) {
         return asked ? 0 : 2;
     }
     if (VIPS_INIT(argv[0])) vips_error_exit(NULL);
-    vips_cache_set_max(0); /* Each photo is read once. */
+    vips_cache_set_max(0);   /* Each photo is read once. */
+    vips_concurrency_set(1); /* Decoding is serial, and further threads only slowed it. */
     setvbuf(stdout, NULL, _IOLBF, 0);
 
     captk_captioner *captioner;
