@@ -65,6 +65,10 @@ def test_a_refused_stream_is_an_error_without_its_password(run, camera, capfd):
         ("http://cam/a?user=me@home&password=secret", "http://..."),
         ("rtsp://cam/user=me_password=secret_channel=1.sdp", "rtsp://cam"),
         ("rtmp://cam/live/secret", "rtmp://cam/live"),
+        ("me:secret@192.0.2.1", "...://192.0.2.1"),
+        ("me:secret@cam:80/a.mp4?token=secret", "...://cam:80/a.mp4"),
+        ("rtsp:me:secret@cam/live", "...://cam/live"),
+        ("rtsp//me:secret@cam/live", "...://cam/live"),
     ],
 )
 def test_a_url_is_shown_without_its_secrets(url, expected):
@@ -75,7 +79,7 @@ def test_each_system_has_its_own_name_for_a_camera():
     assert camera_of("camera:1", "linux")[:2] == camera_of("/dev/video1", "linux")[:2] == ("v4l2", "/dev/video1")
     assert camera_of("camera:1", "darwin")[:2] == ("avfoundation", "1:none")
     assert camera_of("camera:USB Camera", "win32")[:2] == ("dshow", "video=USB Camera")
-    assert not any(map(is_live, ["C:/films/a.mp4", "camera.jpg", "a:b.mp4"]))
+    assert not any(map(is_live, ["C:/films/a.mp4", "camera.jpg", "a:b.mp4", "12:30@home.jpg", "a/12:30@home/b"]))
 
 
 def test_only_the_newest_frame_is_given():

@@ -11,7 +11,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from captk.photos.finding import walk
+from captk.photos.finding import has_photo_suffix, walk
 from captk_engines.errors import CaptkError, UsageError
 from captk_engines.images import check_file, printable
 
@@ -25,6 +25,7 @@ FILM_SUFFIXES = frozenset(
 SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "tcp", "udp", "rtp")
 
 _URL = re.compile(r"\s*([a-z][a-z0-9+.-]+):[/\\]+(.*)", re.IGNORECASE | re.DOTALL)  # One letter is a Windows drive.
+_MISTYPED_URL = re.compile(r"\s*(?:[a-z]+[/\\]{2})?[^:/\\\s]{2,}:.*@[^/\\@]+(/.*)?", re.IGNORECASE | re.DOTALL)
 _DEVICE = re.compile(r"/dev/(video\d+|v4l/.+)")
 _CAMERA = "camera:"
 _PACKET = 188  # Of an MPEG transport stream.
@@ -51,7 +52,7 @@ def is_film(name: str) -> bool:
 
 def is_live(name: str) -> bool:
     """Whether it names a camera or a URL."""
-    return is_camera(name) or bool(_URL.match(name) and not os.path.lexists(name))
+    return is_camera(name) or bool((_URL.match(name) or _has_login(name)) and not os.path.lexists(name))
 
 
 def is_camera(name: str) -> bool:
@@ -88,9 +89,9 @@ def address_of(url: str) -> str:
 
 def shown(name: str) -> str:
     """A URL without its user, password, query or stream key. Where those cannot be told from the rest, less of it."""
-    if name.startswith(_CAMERA) or not (url := _URL.match(name)):
+    if is_camera(name) or not is_live(name):
         return printable(name)
-    scheme, rest = url.groups()
+    scheme, rest = url.groups() if (url := _URL.match(name)) else ("...", name)
     user, _, rest = rest.rpartition("@")  # People leave @, / and # in a password unescaped.
     if re.search(r"[?#=]", user):  # That @ may have been inside a token.
         return f"{scheme}://..."
@@ -100,6 +101,12 @@ def shown(name: str) -> str:
     # Some cameras take user=admin_password=x as their path, and RTMP's key follows the application's name.
     public = next((index for index, part in enumerate(path) if "=" in part), len(path))
     return printable("/".join([f"{scheme}://{host}", *path[: min(public, 1) if "rtmp" in scheme.lower() else public]]))
+
+
+def _has_login(name: str) -> bool:
+    """Whether it is user:password@host with its scheme left out or mistyped, and no file such as 12:30@home.jpg."""
+    found = _MISTYPED_URL.fullmatch(name)
+    return bool(found and (found[1] or not (is_film(name) or has_photo_suffix(name))))
 
 
 def _has_packets(path: str) -> bool:
