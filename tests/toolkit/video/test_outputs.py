@@ -87,6 +87,22 @@ def test_sidecars_are_subtitles(run, clips):
     assert Path("clips/b.srt").read_text() == "mine" and not run("clips", films=True, sidecar="srt")
 
 
+def test_own_sidecars_follow_their_film_unless_edited(run):
+    film, subtitles = write_film("a.ts", boxes()), Path("a.srt")
+    whole = film.read_bytes()
+    film.write_bytes(whole[: len(whole) // 2 | 1])
+    for _ in range(2):
+        assert run(film, sidecar="srt")[-1].error and 0 < subtitles.read_text().count("-->") < 3
+    film.write_bytes(whole)
+    assert len(run(film, sidecar="srt")) == subtitles.read_text().count("-->") == 3
+    assert not run(film, sidecar="srt")
+    write_film(film, boxes()[:10])
+    assert len(run(film, sidecar="srt")) == subtitles.read_text().count("-->") == 1
+    subtitles.write_text("mine")
+    film.write_bytes(whole)
+    assert not run(film, sidecar="srt") and subtitles.read_text() == "mine"
+
+
 @both_layouts
 def test_a_results_file_resumes_follows_and_redoes_films(run, start, clips, out):
     job = start("clips", films=True, out=out)

@@ -99,6 +99,7 @@ def _videos(
     job: "_Job", names: Sequence[str], out: str | Path | None, sidecar: str | None, overwrite: bool
 ) -> "Videos":
     """Refuse what cannot be done with videos, and choose their files."""
+    from captk.bulk.redoing import Rules
     from captk.bulk.shots_file import ShotsFile
     from captk.bulk.videos import Videos
 
@@ -124,7 +125,8 @@ def _videos(
     if file:
         file.require_writable()
     load = partial(Captioner.load, job.model, job.backend, job.precision)
-    return Videos(load, job.search, job.min_confidence, job.show_progress, file, sidecar, overwrite)
+    rules = Rules(_settings(job.model, job.search, job.min_confidence), overwrite, mix=False)
+    return Videos(load, job.search, job.min_confidence, job.show_progress, rules, file, sidecar)
 
 
 def _is_subtitles(out: str | Path | None) -> bool:

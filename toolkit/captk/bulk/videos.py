@@ -3,20 +3,22 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
 
 from captk.bulk.film_lines import FilmRows
+from captk.bulk.redoing import Rules, Slot
 from captk.bulk.rows import Row, row_of
 from captk.bulk.shots_file import ShotsFile
 from captk.captioner import Captioner
 from captk.photos.finding import list_folder
-from captk.photos.ledger import stamp_of
+from captk.photos.ledger import SidecarLedgers, Stamp, stamp_of
 from captk.video.frames import caption_video
 from captk.video.sources import VideoError, is_film, shown
+from captk_engines.decode import Caption
 from captk_engines.errors import CaptkError
 from captk_engines.progress import log
 from captk_engines.search_options import SearchOptions
@@ -31,21 +33,29 @@ class Videos:
     search: SearchOptions
     min_confidence: float | None
     show_progress: bool
+    rules: Rules
     out: ShotsFile | None = None
     sidecar: str | None = None  # An extension of subtitles.
-    overwrite: bool = False
+    _ledgers: SidecarLedgers = field(default_factory=SidecarLedgers)
     _stems: dict[str, Counter[str]] = field(default_factory=dict)  # Of each folder's films.
 
     def wants(self, film: str) -> bool:
-        """Whether it lacks its subtitles."""
-        return self.sidecar is not None and (self.overwrite or not self._sidecar_path(film).is_file())
+        """Whether it lacks its subtitles, or has captk's own from when it was damaged or another film."""
+        if self.sidecar is None:
+            return False
+        if self.rules.overwrite or not (path := self._sidecar_path(film)).is_file():
+            return True
+        with suppress(OSError):
+            slot = self._slot(path)
+            return slot.entry is not None and self.rules.wants(film, slot, path)  # No film is hashed for others' sake.
+        return False
 
     def of_films(self, films: Sequence[str], results: "ResultsFile | None") -> Iterator[Row]:
         """A film is saved once it has been read to its end, so one that is interrupted is begun again."""
         with ExitStack() as stack:
             load = self._loading_once(stack)
             for film in films:
-                stamp, rows = stamp_of(film) if results else None, []
+                stamp, rows = stamp_of(film) if results or self.sidecar else None, []
                 with closing(self._rows(film, load)) as made:
                     for row, _ in made:
                         if results or self.out or self.sidecar:  # Without the vector, which is most of its size.
@@ -57,12 +67,13 @@ class Videos:
                 if rows and rows[0].caption:
                     if self.out:
                         self.out.add(rows)
-                    if self.wants(film) and (unsaved := self._write_sidecar(film, rows)):
+                    if self.wants(film) and (unsaved := self._write_sidecar(film, rows, stamp)):
                         yield unsaved
                 if results:
                     results.add(FilmRows(film, error=row.error, rows=tuple(rows)), stamp)
                 if failure:
                     yield failure
+        self.rules.warn()
 
     def of_live(self, source: str) -> Iterator[Row]:
         """A live shot is given as it begins, and saved as it ends."""
@@ -108,14 +119,19 @@ class Videos:
 
         return load
 
-    def _write_sidecar(self, film: str, rows: list[Row]) -> Row | None:
+    def _write_sidecar(self, film: str, rows: list[Row], stamp: Stamp | None) -> Row | None:
         try:
-            file = ShotsFile(self._sidecar_path(film), self.search.n_best)
+            file = ShotsFile(path := self._sidecar_path(film), self.search.n_best)
             file.require_writable()
             file.add(rows)
+            slot = self._slot(path)
+            self.rules.record(Row(film, Caption(slot.text, 0), rows[-1].error), stamp, slot)
         except (CaptkError, OSError) as error:
             return Row(film, error=str(error))
         return None
+
+    def _slot(self, path: Path) -> Slot:
+        return Slot(self._ledgers.of_folder(str(path.parent)), path.name, path.read_text("utf-8-sig", "replace"))
 
     def _sidecar_path(self, film: str) -> Path:
         """a.srt, as players expect, or a.mp4.srt where the folder also holds a.mov."""
