@@ -85,6 +85,14 @@ def test_a_search_sees_what_was_added_and_removed(serve, folders, tmp_path, capl
     assert caplog.text.count("cannot search") == 1
 
 
+def test_searches_do_not_repeat_a_warning(serve, folders, caplog):
+    (folders[0] / "raw.cr2").touch()
+    client = serve(albums=folders[:1])
+    for _ in range(3):
+        found(client, text="red")
+    assert caplog.text.count("1 .cr2") == 1
+
+
 def test_a_wrong_request_is_told_what_is_wrong(serve, folders, photos):
     client, photo = serve(albums=folders), {"files": {"image": photos[0].read_bytes()}}
     for path, request, words in [

@@ -1,6 +1,7 @@
 """The albums that the server was started with, kept up to date in the background."""
 
 import asyncio
+import logging
 import os
 import threading
 import time
@@ -27,7 +28,7 @@ class ServedAlbum:
         self.photos: Album | None = None  # None until it has been indexed, and while no photo in it can be read.
         self._thread, self._stop = ThreadPoolExecutor(1, "captk-index"), threading.Event()
         self._rest_until = 0.0
-        self._fault = ""
+        self._said: set[str] = set()  # In the log, by the last look through the folder.
         self._start()
 
     @property
@@ -56,13 +57,23 @@ class ServedAlbum:
         self._wait_until = time.monotonic() + _PATIENCE_SECONDS
 
     def _index(self) -> None:
+        thread, earlier = threading.get_ident(), self._said
+        self._said = set()
+
+        def is_news(record: logging.LogRecord) -> bool:
+            """Or each search would repeat every complaint about the folder."""
+            if record.thread != thread:
+                return True
+            self._said.add(record.getMessage())
+            return record.getMessage() not in earlier
+
+        log.addFilter(is_news)
         try:
-            self.photos, self._fault = self._finder.album(self._folder, self._stop), ""
+            self.photos = self._finder.album(self._folder, self._stop)
             self._rest_until = time.monotonic() + len(self.photos) // _PHOTOS_A_SECOND
-        except (
-            Exception
-        ) as error:  # The folder may be empty or unplugged, or the model may fail. The next try may work.
+        except Exception as error:  # The folder may be empty or unplugged, or the model fail. The next try may work.
             fault = str(error) if isinstance(error, CaptkError) else first_line(error)
-            if fault != self._fault:
-                log.error(f"cannot search {printable(self._folder)}: {fault}")
-            self.photos, self._fault = None, fault
+            log.error(f"cannot search {printable(self._folder)}: {fault}")
+            self.photos = None
+        finally:
+            log.removeFilter(is_news)
