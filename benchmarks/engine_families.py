@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from captk.deploy.export import write_model
+from captk.deploy.bundles import write_model
 from captk.models.model import CaptionModel
 from captk.store.locate import SAMPLES
 from captk.store.recipe import load_recipe

@@ -18,7 +18,7 @@ from PIL import Image
 
 import captk
 from captk.data import Example, read_dataset
-from captk.deploy.export import find_bundle
+from captk.deploy.bundles import find_bundle
 from captk.deploy.text import find_text_half
 from captk.find.album import pack
 from captk.find.index import Index, Seen

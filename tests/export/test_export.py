@@ -12,7 +12,7 @@ import torch
 from msgspec.structs import replace
 
 import captk
-from captk.deploy.export import write_model
+from captk.deploy.bundles import write_model
 from captk.models.model import CaptionModel
 from captk.selftest.pytorch_checks import small_encoder
 from captk_engines.backends.onnxruntime import cpu_session

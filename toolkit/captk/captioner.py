@@ -11,7 +11,7 @@ from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
 
-from captk.deploy.export import find_bundle
+from captk.deploy.bundles import find_bundle
 from captk.pytorch_backends.routes import ROUTES
 from captk.store.locate import Model
 from captk_engines.decode import Caption, Runner

@@ -107,7 +107,7 @@ def test_a_recipe_runs_on_random_weights_at_the_usual_length_and_is_exported_onc
     assert found.random_weights and "weights are random" in found.as_table()
     assert {("openvino", "int8"), ("eager", "fp32")} <= {(row.backend, row.precision) for row in found.rows}
     monkeypatch.setattr(Runner, "read", recording)
-    monkeypatch.delattr("captk.deploy.export.write_model")
+    monkeypatch.delattr("captk.deploy.bundles.write_model")
     bench(recipe=recipe, backends=["eager"], **QUICK)
     assert lengths == {11}
 

@@ -58,7 +58,7 @@ def test_a_retrained_models_bundle_goes_with_its_compiled_graphs_once_nothing_ru
 def test_an_export_after_retraining_removes_the_old_bundle(model, stored, monkeypatch):
     checkpoint, bundle = model
     retrain(checkpoint)
-    monkeypatch.setattr("captk.deploy.export.write_checkpoint", lambda _, new: shutil.copytree(stored / "bundle", new))
+    monkeypatch.setattr("captk.deploy.bundles.write_checkpoint", lambda _, new: shutil.copytree(stored / "bundle", new))
     assert [captk.export(checkpoint).folder] == list(bundle.parent.iterdir()) != [bundle]
 
 

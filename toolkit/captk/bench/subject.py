@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from captk.deploy.export import find_bundle
+from captk.deploy.bundles import find_bundle
 from captk.info import installed_versions
 from captk.pytorch_backends.routes import PYTORCH_ROUTES
 from captk.store.locate import EXPORT_REVISION, Model, checkpoint_of, is_bundle
@@ -75,7 +75,7 @@ class Subject:
         return open_route(bundle, route, probe, self.model if route in PYTORCH_ROUTES else None)
 
     def _write(self, photos: Sequence[Path]) -> None:
-        from captk.deploy.export import write_model
+        from captk.deploy.bundles import write_model
         from captk_calibration.calibrate import calibrate_bundle
         from captk_calibration.variants import add_variants
 

@@ -14,7 +14,7 @@ import msgspec
 from captk.bulk.outcomes import Outcomes, outcomes_of
 from captk.bulk.ray_session import ray_session
 from captk.captioner import Captioner
-from captk.deploy.export import find_bundle
+from captk.deploy.bundles import find_bundle
 from captk.photos.ledger import Stamp
 from captk.store.locate import SHIPPED_NAMES, Model
 from captk_engines.decode import Caption

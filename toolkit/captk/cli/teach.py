@@ -13,7 +13,7 @@ def run(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the checkpoint in the folder.")] = False,
 ) -> None:
     """Teach a model the names of your own things."""
-    from captk.deploy.export import find_bundle
+    from captk.deploy.bundles import find_bundle
     from captk.training.teaching.run import teach
 
     taught = teach(folder, out=out, names=names, model=model, overwrite=overwrite)

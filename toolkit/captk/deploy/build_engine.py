@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from captk.deploy.export import find_bundle
+from captk.deploy.bundles import find_bundle
 from captk.store.locate import Model, find_folder
 from captk_engines.building.engines import add_engines
 from captk_engines.building.plan import Limits, Plan, plan_build

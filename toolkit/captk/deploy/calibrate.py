@@ -7,11 +7,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from captk.deploy.export import find_bundle, lock_of
+from captk.deploy.bundles import find_bundle
 from captk.deploy.verify import Verification, merged_checks, update_checkpoint, verify_routes
 from captk.photos.choosing import Photos, choose_photos
 from captk.pytorch_backends.routes import ROUTES
-from captk.store.locate import SAMPLES, Model
+from captk.store.locate import SAMPLES, Model, lock_of
 from captk_calibration.calibrate import calibrate_bundle
 from captk_calibration.simulation import SIMULATED_ROUTES
 from captk_calibration.variants import BF16, stored_calibration

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from captk.deploy.build_engine import build_engine
-from captk.deploy.export import whole_bundle
+from captk.deploy.bundles import whole_bundle
 from captk.store.locate import Model, find_folder, is_bundle
 from captk_engines.building.plan import TARGETS, capability_of
 from captk_engines.bundle import Bundle

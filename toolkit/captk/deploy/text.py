@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from captk.deploy.export import lock_of
 from captk.store.checkpoint import Checkpoint
 from captk.store.finding import text_folder
-from captk.store.locate import Model, find_folder, is_bundle
+from captk.store.locate import Model, find_folder, is_bundle, lock_of
 from captk_engines.bundle import Bundle, editing
 from captk_engines.errors import CaptkError, UsageError
 from captk_engines.manifest import VECTOR, FileEntry, TensorSpec, TextGraph

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from captk.data import Example
-from captk.deploy.export import find_bundle, move_cached_bundle
+from captk.deploy.bundles import find_bundle, move_cached_bundle
 from captk.metrics import Scores, paired_interval, score_captions
 from captk.photos.choosing import Photos, choose_photos
 from captk.pytorch_backends.routes import ROUTES

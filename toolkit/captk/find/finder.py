@@ -11,7 +11,6 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from captk.captioner import Captioner
-from captk.deploy.export import lock_of
 from captk.deploy.text import find_text_half, require_vectors
 from captk.find.album import Album, Matches, require_top, unpack
 from captk.find.index import Index
@@ -19,7 +18,7 @@ from captk.find.updating import Update
 from captk.photos.ledger import stamp_of
 from captk.pytorch_backends.routes import ROUTES
 from captk.store.finding import index_folder, weights_in, weights_of
-from captk.store.locate import Model, find_folder, is_bundle
+from captk.store.locate import Model, find_folder, is_bundle, lock_of
 from captk_engines.bundle import Bundle
 from captk_engines.errors import CaptkError, UsageError
 from captk_engines.images import Photo, PhotoError, check_file, load_pixels, printable

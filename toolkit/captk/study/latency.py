@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from captk.bench import bench
 from captk.bench.results import USUAL_BEAM, USUAL_WORDS
-from captk.deploy.export import write_checkpoint
+from captk.deploy.bundles import write_checkpoint
 from captk.info import hardware, installed_versions
 from captk.store.checkpoint import Checkpoint
 from captk.study.results import Cell, Latency
