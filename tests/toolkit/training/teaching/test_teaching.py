@@ -68,6 +68,15 @@ def test_teaching_again_keeps_the_earlier_names_and_the_model_it_started_from(so
     assert {path: path.read_bytes() for path in source.iterdir()} == files
 
 
+def test_a_renamed_subfolder_replaces_its_name_and_models_among_the_subfolders_are_no_names(source, tmp_path):
+    examples = write_examples(tmp_path / "examples", {"Rax": "green"})
+    (examples / "first").mkdir()  # As a refused run leaves it.
+    captk.teach(examples, model=source, out=examples / "first")
+    (examples / "Rax").rename(examples / "Rex")
+    second = captk.teach(examples, model=examples / "first", out=examples / "second")
+    assert [(name.name, name.photos) for name in second.names] == [("Rex", 6)]
+
+
 def test_the_report_names_the_two_that_are_confused(source, tmp_path):
     examples = write_examples(tmp_path / "examples", {"Ann": "green", "Cy": "blue"})
     (examples / "Bo").mkdir()
@@ -113,7 +122,10 @@ def test_a_name_alone_is_said_where_its_words_fit_better_than_any_listed_name(so
 
 def test_what_cannot_be_taught_gets_one_line_and_no_checkpoint(source, checkpoint, tmp_path):
     one = write_examples(tmp_path / "one", {"Rex": "green"}, count=1)
+    for split in ("train", "val"):
+        write_examples(tmp_path / "splits" / split, {"Rex": "green", "Bo": "blue"}, count=2)
     for folder, options, cause in [
+        (tmp_path / "splits", {}, "is split into train and val"),
         (one, {}, "at least 3 .* Rex has 1"),
         (one / "Rex", {}, "has no subfolders"),
         (tmp_path / "missing", {}, "does not exist"),

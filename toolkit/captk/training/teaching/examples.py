@@ -1,7 +1,7 @@
 """What is to be taught: the model's earlier subjects, joined by a folder's photos and a file's names."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +10,9 @@ from torch import Tensor
 
 from captk.models.naming.taught import Teaching
 from captk.photos.finding import NoPhotos, find_photos, list_folder
+from captk.store.checkpoint import RECORD
 from captk.training.teaching.wording import Speller, Wording, key_of
+from captk_engines.bundle import MANIFEST
 from captk_engines.errors import CaptkError
 from captk_engines.images import printable
 from captk_engines.progress import log, progress
@@ -18,6 +20,7 @@ from captk_engines.storage import sha256_of
 
 OTHERS = "_others"  # The subfolder of photos that show none of the things. Its key and phrase are empty.
 LEAST_PHOTOS = 3  # Two to tell how much they differ, while a third is left out.
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 @dataclass
@@ -38,26 +41,38 @@ class Album:
     photos: dict[str, Path]  # By hash.
 
 
-def read_albums(folder: Path) -> list[Album]:
+def read_albums(folder: Path, out: Path) -> list[Album]:
+    """A subfolder that is `out`, or holds a model, is no name."""
     shown = printable(str(folder))
     if not folder.is_dir():
         cause = "is a file; for a file of names, use --names" if folder.exists() else "does not exist"
         raise CaptkError(f"{shown} {cause}")
     listing = list_folder(folder)
-    if listing.error or not listing.folders:
+    names = [name for name in listing.folders if not _is_for_models(folder / name, out)]
+    if listing.error or not names:
         raise CaptkError(
             listing.error or f"{shown} has no subfolders; put each thing's photos in one that has its name"
         )
+    splits = [name for name in names if name.lower() in _SPLITS and list_folder(folder / name).folders]
+    if len(splits) > 1 or splits == names:
+        raise CaptkError(f"{shown} is split into {' and '.join(splits)}; give the one of those to teach from")
     if listing.photos:
         log.warning(
             f"passed over {len(listing.photos)} photos in {shown} itself; only those in its subfolders have names"
         )
     albums = []
-    for name in progress(listing.folders, "reading photos", unit="name"):
+    for name in progress(names, "reading photos", unit="name"):
         own = folder / name
         wording = Wording("", True) if name.lower() == OTHERS else Wording.parse(name, printable(str(own)))
         albums.append(Album(own, wording, _hashed(own)))
     return albums
+
+
+def _is_for_models(folder: Path, out: Path) -> bool:
+    listing = list_folder(folder)
+    if RECORD in listing.files:  # Its curves are a picture.
+        return True
+    return not listing.photos and (MANIFEST in listing.files or out.resolve().is_relative_to(folder.resolve()))
 
 
 def _hashed(folder: Path) -> dict[str, Path]:
@@ -114,7 +129,7 @@ class Things(dict[str, Thing]):
                 self[key] = Thing(phrase)
         return before != {key: thing.phrase for key, thing in self.items()}
 
-    def drop_shared(self, albums: Iterable[Album]) -> None:
+    def drop_shared(self, albums: Sequence[Album]) -> None:
         """A photo under two names teaches neither. One that was taught before moves to its new name."""
         holders: dict[str, list[Album]] = defaultdict(list)
         for album in albums:
@@ -131,6 +146,9 @@ class Things(dict[str, Thing]):
                 thing = self[earlier[digest]]
                 log.warning(f"{paths[0]} was taught as {thing.phrase or OTHERS} before; it now has its new name only")
                 del thing.photos[digest]
+        for key in sorted(set(earlier.values()) - {"", *(album.wording.key for album in albums)}):
+            if not self[key].photos:  # Its subfolder was renamed. Left in, it would be said wherever its words fit.
+                log.warning(f"{self.pop(key).phrase} has no photos left, so the model no longer has that name")
 
     def require_photos(self, albums: Iterable[Album]) -> None:
         photos = {key: set(thing.photos) for key, thing in self.items() if thing.photos}

@@ -51,14 +51,14 @@ def teach(
         wordings = read_names(Path(names))
     else:
         wordings = [Wording.parse(name, repr(name)) for name in names or ()]
-    albums = [] if folder is None else read_albums(Path(folder))
+    albums = [] if folder is None else read_albums(Path(folder), out)
     with claimed(out, overwrite, source), torch.no_grad():
         namer, encoder = _parts(source)
         things = Things(Teaching.unpack(namer.vectors), Speller(namer.names))
         things.add_albums(albums)
+        things.drop_shared(albums)
         if not (things.add_names(wordings) or albums) or not any(things):
             raise CaptkError("nothing new to teach; give names that the model lacks, or a subfolder of photos for each")
-        things.drop_shared(albums)
         things.require_photos(albums)  # Before the long part, and again once it is known which can be read.
         vectors = _photo_vectors(encoder, albums)
         things.require_photos(albums)
