@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from captk_engines.bundle import LOCK, MANIFEST, Bundle
 from captk_engines.errors import CaptkError
 from captk_engines.manifest import Manifest
-from captk_engines.storage import locked, remove, remove_drafts, staged, write_json
+from captk_engines.storage import is_draft, locked, remove, remove_drafts, staged, write_json
 
 _INCOMING = "incoming"
 
@@ -28,7 +28,7 @@ def require_replaceable(folder: Path) -> None:
     """Replacing a folder deletes what is in it, so it may hold nothing but a bundle's own files."""
     if folder.is_file():
         raise CaptkError(f"{folder} is a file; --out names a folder")
-    names = {path.name for path in folder.iterdir() if path.suffix != ".partial"} if folder.exists() else set()
+    names = {path.name for path in folder.iterdir() if not is_draft(path)} if folder.exists() else set()
     if names and MANIFEST not in names:
         raise CaptkError(f"{folder} exists and is not a bundle; choose a new or empty folder for --out")
     if names and (foreign := names - {MANIFEST, LOCK, *Bundle.open(folder).manifest.files}):

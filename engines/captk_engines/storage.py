@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -127,10 +128,15 @@ def _draft_prefix(target: Path) -> str:
     return f".{target.name}." if len(name) <= 200 else f".{hashlib.sha256(name).hexdigest()[:32]}."
 
 
+def is_draft(path: Path) -> bool:
+    """Whether `staged` named it. Other programs end their unfinished downloads in .partial too."""
+    return bool(re.fullmatch(r"\..+\.[0-9a-f]{8}\.(partial|old)", path.name, re.DOTALL))
+
+
 def remove_drafts(target: Path) -> None:
     """Delete what killed writers of `target` left. The caller holds a lock that keeps live writers out."""
     for path in target.parent.iterdir():
-        if path.name.startswith(_draft_prefix(target)) and path.suffix in (".partial", ".old"):
+        if path.name.startswith(_draft_prefix(target)) and is_draft(path):
             remove(path)
 
 
@@ -139,6 +145,19 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def require_writable(path: Path, name: str) -> None:
+    """Found out before the long work whose result goes there. `name` is how the user knows the file."""
+    import tempfile
+
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+        if path.exists():
+            path.open("ab").close()
+    except OSError as error:
+        raise CaptkError(f"cannot write {name}: {error.strerror}; mend that, or name another file") from error
 
 
 def write_whole(target: Path, content: bytes | memoryview) -> None:

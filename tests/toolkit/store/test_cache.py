@@ -9,6 +9,7 @@ from msgspec.structs import replace
 import captk
 from captk.store.cache import remove_replaced
 from captk.store.checkpoint import Checkpoint
+from captk.store.finding import text_folder
 from captk.store.locate import cached_bundle_folder, lock_of
 from captk_engines.bundle import editing
 from captk_engines.compiled import CompiledEntry
@@ -101,6 +102,7 @@ def calibrate_a_shipped_model(bundle):
         add_engines,
         calibrate_a_shipped_model,
         lambda bundle: (bundle / "notes.txt").write_text("mine"),
+        lambda bundle: (bundle / "film.mp4.partial").write_text("mine"),
         lambda bundle: (bundle / "manifest.json").write_text('{"format": 99}'),
     ],
 )
@@ -108,13 +110,37 @@ def test_what_a_user_added_is_kept(model, add):
     checkpoint, bundle = model
     add(bundle)
     retrain(checkpoint)
-    mine = [cache_dir(*parts) / "mine" for parts in ([], ["bundles"], ["compiled"], ["features"], ["text"])]
+    kinds = ("", "bundles", "compiled", "features", "text", "indexes")
+    mine = [cache_dir(kind, *parts) / "mine" for kind in kinds for parts in ([], ["letters-2024"])]
     for path in mine:
         path.write_text("mine")
     before = sorted(bundle.iterdir())
     remove_replaced()
     captk.cache(prune=True)
     assert sorted(bundle.iterdir()) == before and all(path.exists() for path in mine)
+
+
+def test_a_calibration_is_kept_though_its_checkpoint_is_gone(model):
+    checkpoint, bundle = model
+    with editing(bundle) as edit:
+        edit.put_variant(replace(edit.bundle.manifest.fp32, name="int8-gpu"))
+    shutil.rmtree(checkpoint)
+    assert statuses(captk.cache(prune=True))["old bundle"] == "kept" and bundle.exists()
+
+
+def test_an_old_text_half_and_the_index_of_a_lost_model_are_pruned(model):
+    old, index = text_folder().with_name(f"{text_folder().name}0"), cache_dir("indexes", "a" * 16)
+    for folder in (old, text_folder()):
+        folder.mkdir()
+    captk.cache(prune=True)
+    assert text_folder().exists() and not old.exists() and not index.exists()
+
+
+def test_an_export_does_not_take_another_programs_download_for_its_own_draft(model, tmp_path):
+    (out := tmp_path / "downloads").mkdir()
+    (out / "film.mp4.partial").write_text("mine")
+    with pytest.raises(captk.CaptkError, match="not a bundle"):
+        captk.export(model[0], out)
 
 
 def test_a_draft_goes_only_when_its_export_is_over(model):

@@ -12,15 +12,17 @@ from captk.reporting.tables import aligned, figure
 from captk.store.checkpoint import RECORD, Checkpoint
 from captk.store.finding import index_is_orphaned, index_models, text_folder
 from captk.store.locate import CALIBRATION, SHIPPED, SHIPPED_NAMES, cached_bundle_folder, is_bundle, lock_of
+from captk.store.names import NAMING_ENCODER
 from captk_engines.bundle import LOCK, MANIFEST, Bundle
 from captk_engines.compiled import all_compiled, remove_orphaned
 from captk_engines.errors import CaptkError
 from captk_engines.orphans import has_come_back, note_removal, unheld
 from captk_engines.progress import log
-from captk_engines.storage import cache_root, remove
+from captk_engines.storage import cache_root, is_draft, remove
 
 _BUNDLE = r".*-[0-9a-f]{12}"
-_DRAFT = rf"\.({_BUNDLE})\.[0-9a-f]{{8}}\.(partial|old)"
+_TEXT = rf"{re.escape(NAMING_ENCODER.rpartition('/')[2])}-\d+"
+_INDEX = r"[0-9a-f]{16}"
 _RECORDS = ("checked", "locks", "probes", "removed", "tensorrt", "timings")
 _SCRATCH = {"random-bundles": "bench", "random-encoders": "selftest"}
 _HEADER = ("model", "what", "MB", "status", "why")
@@ -97,14 +99,28 @@ def _inside(kind: str) -> list[Path]:
     return sorted((cache_root() / kind).glob("*"))
 
 
+def _is_own(folder: Path, pattern: str) -> bool:
+    """CAPTK_CACHE may name a folder that has other uses, so only what has a name of captk's is ever removed."""
+    return folder.is_dir() and not folder.is_symlink() and bool(re.fullmatch(pattern, _target_of(folder).name))
+
+
+def _target_of(path: Path) -> Path:
+    """What a draft was to become."""
+    return path.with_name(path.name[1:].rsplit(".", 2)[0]) if is_draft(path) else path
+
+
+def _foreign(path: Path) -> CacheItem:
+    return _item("", f"{path.parent.name}/{path.name}", path, status="kept", why="captk did not put it here")
+
+
 def _bundles() -> Iterator[CacheItem]:
     for folder in _inside("bundles"):
-        if re.fullmatch(_DRAFT, folder.name):
+        if _is_own(folder, _BUNDLE) and is_draft(folder):
             yield _item("", "unfinished bundle", folder, status="unused", why="its export was cut short", replaced=True)
-        elif re.fullmatch(_BUNDLE, folder.name) and is_bundle(folder) and not folder.is_symlink():
+        elif _is_own(folder, _BUNDLE) and is_bundle(folder):
             yield _bundle(folder)
         else:
-            yield _item("", f"bundles/{folder.name}", folder, status="kept", why="captk did not put it here")
+            yield _foreign(folder)
 
 
 def _bundle(folder: Path) -> CacheItem:
@@ -133,12 +149,14 @@ def _added_to(bundle: Bundle, checkpoint: Checkpoint | None) -> str | None:
     manifest = bundle.manifest
     if manifest.engines:
         return "engines"
-    if foreign := {path.name for path in bundle.folder.iterdir() if path.suffix != ".partial"}.difference(
+    if foreign := {path.name for path in bundle.folder.iterdir() if not is_draft(path)}.difference(
         (MANIFEST, LOCK, *manifest.files)
     ):
         return min(foreign)
-    if not manifest.variant("int8-gpu") or checkpoint is None:  # `calibrate` makes that variant, and no export does.
+    if not manifest.variant("int8-gpu"):  # `calibrate` makes that variant, and no export does.
         return None
+    if checkpoint is None:
+        return "calibration"
     retrained = checkpoint.record.weights_sha256 != manifest.weights_sha256
     saved = retrained or (checkpoint.folder / CALIBRATION).exists()
     return None if saved and checkpoint.folder.parent != SHIPPED else "calibration"
@@ -158,10 +176,16 @@ def _compiled(bundles: Sequence[CacheItem]) -> Iterator[CacheItem]:
 
 
 def _for_finding() -> Iterator[CacheItem]:
-    for folder in filter(Path.is_dir, _inside("text")):
+    for folder in _inside("text"):
+        if not _is_own(folder, _TEXT):
+            yield _foreign(folder)
+            continue
         old = {"status": "unused", "why": "captk has changed"} if folder.name != text_folder().name else {}
         yield _item("", "text half", folder, **old)
-    for folder in filter(Path.is_dir, _inside("indexes")):
+    for folder in _inside("indexes"):
+        if not _is_own(folder, _INDEX):
+            yield _foreign(folder)
+            continue
         models = [model.name if model.parent == SHIPPED else str(model) for model in index_models(folder)]
         old = {"status": "unused", "why": "its model is gone or has changed"} if index_is_orphaned(folder) else {}
         yield _item(next(iter(models), ""), "index of photos", folder, **old)
@@ -174,8 +198,9 @@ def _others() -> Iterator[CacheItem]:
     for path in present:
         if path.name == "features":
             yield _item("", "features for training", path)
-        elif path.name in _SCRATCH:
-            yield _item("", "random models", path, status="unused", why=f"captk {_SCRATCH[path.name]} remakes them")
+        elif _is_own(path, "|".join(_SCRATCH)):
+            why = f"captk {_SCRATCH[_target_of(path).name]} remakes them"
+            yield _item("", "random models", path, status="unused", why=why)
         elif path.name not in (*_RECORDS, *_BY_ITEM):
             yield _item("", path.name, path, status="kept", why="no command of captk made it")
 
@@ -188,11 +213,10 @@ def _removed(item: CacheItem) -> CacheItem:
         for path in item.paths:
             with ExitStack() as stack:
                 if path.is_dir():
-                    draft = re.fullmatch(r"\.(.*)\.[0-9a-f]{8}\.(partial|old)", path.name)
-                    stack.enter_context(FileLock(lock_of(path.with_name(draft[1]) if draft else path), timeout=0))
+                    stack.enter_context(FileLock(lock_of(_target_of(path)), timeout=0))
                     stack.enter_context(unheld(path))
                     # A removal that is cut short must not leave half of it under its own name.
-                    path = path if draft else path.rename(path.with_name(f".{path.name}.00000000.old"))
+                    path = path if is_draft(path) else path.rename(path.with_name(f".{path.name}.00000000.old"))
                 remove(path)
     except (TimeoutError, BlockingIOError):
         return replace(item, status="kept", why="a running program uses it")
