@@ -3,9 +3,12 @@
 import sys
 import warnings
 from collections.abc import Generator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from captk.bulk.rows import Row
+
+if TYPE_CHECKING:
+    from captk.bulk.videos import Videos
 
 
 class Captioning(Generator[Row, None, None]):
@@ -14,8 +17,13 @@ class Captioning(Generator[Row, None, None]):
     One that saves files, and is dropped with none of these done, runs then: its caller wanted the files.
     """
 
-    def __init__(self, rows: Generator[Row, None, None], saves: bool) -> None:
-        self._rows, self._owed = rows, saves
+    def __init__(self, rows: Generator[Row, None, None], saves: bool, videos: "Videos | None" = None) -> None:
+        self._rows, self._owed, self._videos = rows, saves, videos
+
+    @property
+    def is_endless(self) -> bool:
+        """Whether it has turned out to be watching a camera or a live stream. A URL may also hold a whole film."""
+        return self._videos is not None and self._videos.is_watching
 
     def run(self) -> list[Row]:
         """Do all that is left, and return its rows."""

@@ -83,7 +83,7 @@ def caption_files(
                 raise
             job.why_no_films = str(error)  # A film in album/* should not stop the photos.
     if out is None and sidecar is None:
-        return Captioning(job.rows(names), saves)
+        return Captioning(job.rows(names), saves, job.videos)
 
     from captk.bulk.redoing import Rules
     from captk.bulk.results_file import ResultsFile
@@ -92,7 +92,7 @@ def caption_files(
     rules = Rules(_settings(model, search, min_confidence), overwrite, mix)
     job.sidecars = None if sidecar is None else Sidecars(sidecar, rules)
     job.results = None if out is None else ResultsFile(Path(out), search.n_best, rules, job.videos is not None)
-    return Captioning(job.rows(names), saves)
+    return Captioning(job.rows(names), saves, job.videos)
 
 
 def _videos(

@@ -36,6 +36,7 @@ class Videos:
     rules: Rules
     out: ShotsFile | None = None
     sidecar: str | None = None  # An extension of subtitles.
+    is_watching: bool = False  # Whether a camera or an endless stream has answered.
     _ledgers: SidecarLedgers = field(default_factory=SidecarLedgers)
     _stems: dict[str, Counter[str]] = field(default_factory=dict)  # Of each folder's films.
 
@@ -100,6 +101,7 @@ class Videos:
         name = source if os.path.lexists(source) else shown(source)
         try:
             video = Video(source)
+            self.is_watching = video.is_live
             with closing(caption_video(video, source, load, self.search, self.show_progress)) as shots:
                 for shot in shots:
                     row = row_of(name, shot.caption, self.min_confidence)

@@ -2,7 +2,7 @@ import logging
 import os
 import sys
 import warnings
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -72,14 +72,17 @@ def run(
     )
     tally = Tally()
     few = len(paths) <= _MOST_PHOTOS_NAMED and not any(os.path.isdir(p) or is_film(p) or is_live(p) for p in paths)  # noqa: PTH112
-    endings = [KeyboardInterrupt] if is_live(paths[0]) else []  # Ctrl-C is how watching ends.
-    with suppress(*endings), closing(rows):
-        for row in rows:
-            doubt = tally.add(row)
-            if row.error or (few and doubt):
-                print(f"captk: {row.error or doubt}", file=sys.stderr)
-            for line in [row.as_json()] if json else row.as_lines(with_path) if printing else ():
-                print(line, flush=True)
+    try:
+        with closing(rows):
+            for row in rows:
+                doubt = tally.add(row)
+                if row.error or (few and doubt):
+                    print(f"captk: {row.error or doubt}", file=sys.stderr)
+                for line in [row.as_json()] if json else row.as_lines(with_path) if printing else ():
+                    print(line, flush=True)
+    except KeyboardInterrupt:
+        if not rows.is_endless:  # Ctrl-C is how watching ends, but it leaves a film unfinished.
+            raise
     if (saving and tally.captioned + tally.left_out) or (not few and tally.unsure + tally.left_out):
         log.info(tally.summary())
     raise Exit(1 if tally.failed else 0)
