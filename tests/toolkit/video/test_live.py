@@ -5,15 +5,19 @@ import sys
 import threading
 import traceback
 from contextlib import closing
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 import captk
+from captk.cli import build_app
 from captk.video.decoding import Video
 from captk.video.live import Newest
 from captk.video.sources import VideoError, camera_of, is_live, shown
-from tests.films import Camera, boxes
+from tests.films import Camera, boxes, write_film
 from tests.toolkit.bulk.albums import rows_in
 
 RED, BLUE, GREEN = boxes(0.1)
@@ -124,3 +128,24 @@ def test_ctrl_c_ends_a_stream_cleanly(start, camera, bundle):
         process.send_signal(signal.SIGINT)
         assert b"Traceback" not in process.communicate()[1] and process.returncode == 0
     assert row["caption"] in Path("a.vtt").read_text()
+
+
+@pytest.mark.filterwarnings("ignore:.* did not use these options")
+def test_ctrl_c_in_a_whole_film_from_a_url_is_no_success(start, bundle, tmp_path, monkeypatch):
+    def interrupted(video, *arguments):
+        with video:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("captk.bulk.videos.caption_video", interrupted)
+    write_film("film.mkv", [RED] * 10)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/film.mkv"
+        result = CliRunner().invoke(build_app(), ["caption", url, "--model", str(bundle)])
+        server.shutdown()
+    assert result.exit_code == 130
+
+
+def test_no_command_quotes_the_password_of_a_url_given_as_a_path(cli):
+    result = cli("info", "https://me:secret@nas/model")
+    assert "https://nas/model" in result.stderr and "secret" not in result.stderr

@@ -3,7 +3,6 @@
 import codecs
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,10 +10,10 @@ from captk.bulk.backups import backup_of
 from captk.bulk.layouts import Csv, JsonLines, wants_bom
 from captk.bulk.rows import Row
 from captk.bulk.subtitles import SUBTITLE_SUFFIXES, Subtitles
-from captk_engines.errors import CaptkError, UsageError
+from captk_engines.errors import UsageError
 from captk_engines.images import printable
 from captk_engines.progress import log
-from captk_engines.storage import staged
+from captk_engines.storage import require_writable, staged
 
 
 class ShotsFile:
@@ -42,14 +41,7 @@ class ShotsFile:
         return self._path.exists() and self._path.stat().st_size > 0
 
     def require_writable(self) -> None:
-        """Found out now, and not after an hour of film."""
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self._path.parent).close()
-            if self._path.exists():
-                self._path.open("ab").close()
-        except OSError as error:
-            raise CaptkError(f"cannot write {self.name}: {error.strerror}; mend that, or name another file") from error
+        require_writable(self._path, self.name)
 
     def add(self, rows: Iterable[Row]) -> None:
         text = "".join(map(self._layout.line, rows))

@@ -6,6 +6,7 @@ Commands import the library inside `run`, so that `captk --help` and `captk capt
 import atexit
 import logging
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from captk.cli._process import leave_quickly, load_ahead, start_quickly
@@ -22,6 +23,17 @@ def build_app(asked: str = "") -> "Typer":
     return application(asked)
 
 
+def _without_passwords(message: str) -> str:
+    """A URL that was given in place of a path would be quoted as one."""
+    from captk.video.sources import is_live, shown
+
+    given = (word.partition("=")[2] if word.startswith("--") else word for word in sys.argv[1:])
+    for url in filter(is_live, given):
+        for spelling in (url, str(Path(url))):
+            message = message.replace(spelling, shown(url))
+    return message
+
+
 def main() -> None:
     status = 1
     atexit.register(lambda: leave_quickly(status))  # Registered first, so it runs last.
@@ -34,7 +46,7 @@ def main() -> None:
         load_ahead(sys.argv[1:])
         build_app("".join(sys.argv[1:2]))(prog_name="captk")
     except (CaptkError, OSError) as error:
-        print(f"captk: {error}", file=sys.stderr)
+        print(f"captk: {_without_passwords(str(error))}", file=sys.stderr)
         status = 2 if isinstance(error, UsageError) else 1
     except ModuleNotFoundError as error:
         print(f"captk: {what_to_install(error)}", file=sys.stderr)

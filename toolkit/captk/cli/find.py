@@ -58,6 +58,7 @@ def run(
 
 def _divided(arguments: list[str]) -> tuple[str, list[str]]:
     """The first is the text, even where a folder has that name. Slips are caught before any indexing."""
+    from captk.find.finder import require_on_disk
     from captk.photos.finding import has_photo_suffix
     from captk_engines.images import printable
 
@@ -66,6 +67,7 @@ def _divided(arguments: list[str]) -> tuple[str, list[str]]:
         raise UsageError(f"{printable(text)} is a photo; write --like before it, or a description")
     if not paths:
         raise UsageError(f"give a description, then where to look, {_EXAMPLE}")
+    require_on_disk(*paths)
     if not os.path.lexists(paths[0]) and not {os.sep, "/", "."} & set(paths[0]):
         raise UsageError(f"{printable(paths[0])} does not exist; the description comes first, in quotes, {_EXAMPLE}")
     return text, paths

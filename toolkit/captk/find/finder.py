@@ -19,6 +19,7 @@ from captk.photos.ledger import stamp_of
 from captk.pytorch_backends.routes import ROUTES
 from captk.store.finding import index_folder, weights_in, weights_of
 from captk.store.locate import Model, find_folder, is_bundle, lock_of
+from captk.video.sources import is_live, shown
 from captk_engines.bundle import Bundle
 from captk_engines.errors import CaptkError, UsageError
 from captk_engines.images import Photo, PhotoError, check_file, load_pixels, printable
@@ -109,6 +110,7 @@ class Finder:
         if not isinstance(photo, str | os.PathLike):
             vector = self.photo_vectors([photo])[0]
             return self.album(names).nearest(vector, top, of_photo=True)
+        require_on_disk(os.fspath(photo))
         if error := check_file(os.fspath(photo)):
             raise error
         return self._album(names, threading.Event(), lambda: load_pixels(photo, [1])).like(photo, top)
@@ -159,10 +161,16 @@ class Finder:
         return Album(self, update.shelf, update.problems)
 
 
+def require_on_disk(*names: str) -> None:
+    if url := next(filter(is_live, names), None):
+        raise UsageError(f"{shown(url)} is a URL or a camera; only photos on a disk can be searched")
+
+
 def _listed(paths: Paths) -> list[str]:
     names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     if not names:
         raise UsageError("name the photos or folders to search")
+    require_on_disk(*names)
     if not any(map(os.path.lexists, names)):
         raise CaptkError(f"{printable(names[0])} does not exist; check the path, and that its drive is connected")
     return names

@@ -12,7 +12,7 @@ from captk.find.album import Match
 from captk_engines.errors import CaptkError, UsageError
 from captk_engines.images import PhotoError, load_thumbnail, printable
 from captk_engines.machine import usable_cores
-from captk_engines.storage import write_whole
+from captk_engines.storage import require_writable, write_whole
 
 _SIDE = 320  # Up to this, a HEIC's own thumbnail serves.
 _START = b"""<!doctype html>
@@ -39,8 +39,9 @@ def require_sheet_path(out: Path) -> None:
     """A sheet replaces nothing but an earlier sheet."""
     if out.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"--out takes a name that ends in .html, not {printable(out)}; for rows, use --json")
-    if out.exists() and not (out.is_file() and _is_sheet_or_empty(out)):
+    if os.path.exists(out) and not (out.is_file() and _is_sheet_or_empty(out)):  # noqa: PTH110 (never raises)
         raise CaptkError(f"{printable(out)} exists, and captk find did not write it; choose another --out")
+    require_writable(Path(os.path.realpath(out)), printable(out))
 
 
 def _is_sheet_or_empty(path: Path) -> bool:
