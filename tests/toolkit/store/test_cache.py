@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 import captk
+from captk.deploy.calibrate import _TRIAL
 from captk.store.cache import remove_replaced
 from captk.store.checkpoint import Checkpoint
 from captk.store.finding import text_folder
@@ -71,6 +72,14 @@ def test_a_bundle_that_another_install_makes_again_waits_for_a_prune(model, stor
     remove_replaced()
     assert bundle.exists()
     assert statuses(captk.cache(prune=True))["old bundle"] == "removed" and not bundle.exists()
+
+
+def test_what_a_killed_calibration_left_is_not_the_users(model):
+    checkpoint, bundle = model
+    (bundle / _TRIAL).mkdir()
+    retrain(checkpoint)
+    remove_replaced()
+    assert not bundle.exists()
 
 
 def test_the_last_copy_of_a_model_goes_only_when_asked(model):

@@ -21,7 +21,7 @@ from captk_engines.manifest import FP32
 from captk_engines.progress import log
 from captk_engines.storage import locked, remove, write_json
 
-_TRIAL = ".calibration.partial"
+_TRIAL = ".calibration.00000000.partial"  # Named as drafts are.
 _LEAST_PHOTOS = 6
 
 
