@@ -113,6 +113,7 @@ def verify(
         routes = matching(everything, backend, precision)
     examples = choose_photos(photos, images, limit)
     bundle = find_bundle(model)
+    bundle.manifest.require_whole()
     verification = verify_routes(bundle, examples, routes, beam, SAMPLES)
     if not verification.comparisons and verification.not_run:
         raise CaptkError(f"nothing could be compared: {[*verification.not_run.values()][-1]}")
