@@ -149,11 +149,10 @@ def test_no_data_set_trains_on_what_another_holds_out_or_tests_on(photos):
 
 
 def test_a_word_for_a_thing_is_kept_to_photos_like_its_own_and_wording_is_not(monkeypatch):
-    monkeypatch.setattr(familiar, "_MOST_PHOTOS", 3)
+    monkeypatch.setattr(familiar, "_MOST_PHOTOS", 4)
     kinds = torch.eye(5)
-    earlier = familiar.with_familiar({}, kinds[[0, 0]], torch.tensor([False, False]), {1: [0, 1]})
-    photos, named = kinds[[1] * 20 + [2, 3]], torch.arange(22) == 20
-    vectors = familiar.with_familiar(earlier, photos, named, {2: range(20), 3: [0, 20, 21]})
+    earlier = familiar.with_familiar({}, kinds[[0, 0]], {1: [0, 1]})
+    vectors = familiar.with_familiar(earlier, kinds[[1] * 20 + [2, 3]], {2: range(20), 3: [0, 20, 21]})
     alike, barred = familiar.Familiar.among(vectors, words=4)(kinds)
-    assert alike[:, 0].tolist() == [True, True, True, False, False]
-    assert barred.tolist() == [[0, 0, 0, 0]] * 3 + [[0, 1, 1, 0]] * 2
+    assert alike[:, 0].tolist() == [True, True, True, True, False]
+    assert barred.tolist() == [[0, 0, 0, 0]] * 4 + [[0, 1, 1, 0]]

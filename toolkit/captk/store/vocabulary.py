@@ -1,7 +1,7 @@
 """Whole words, and what the training captions show about where each may stand."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cached_property
 from itertools import pairwise
 
@@ -46,8 +46,7 @@ class Vocabulary(msgspec.Struct, frozen=True, dict=True):
     def from_captions(cls, captions: Sequence[Sequence[str]], min_count: int) -> "Vocabulary":
         """Keep words seen `min_count` times, or fewer where a small set would lose over 3% of its text."""
         counts = Counter(word for caption in captions for word in caption)
-        while min_count > 1 and sum(n for n in counts.values() if n >= min_count) < _COVERAGE * counts.total():
-            min_count -= 1
+        min_count = _covering(counts, min_count)
         kept = sorted((word for word, n in counts.items() if n >= min_count), key=lambda word: (-counts[word], word))
         ends = Counter(caption[-1] for caption in captions)
         repeats = Counter(word for caption in captions for word, n in Counter(caption).items() if n > 1)
@@ -74,14 +73,14 @@ class Vocabulary(msgspec.Struct, frozen=True, dict=True):
 
     def extended(self, captions: Sequence[Sequence[str]], min_count: int) -> "Vocabulary":
         """With the captions' new words after these, which keep their ids. What either allows a word is allowed."""
-        other = Vocabulary.from_captions(captions, min_count)
-        added = [word for word in other.words if word not in self._ids and not word.startswith("<")]
+        other, counts = Vocabulary.from_captions(captions, 1), Counter(word for caption in captions for word in caption)
+        min_count = _covering(counts, min_count, self._ids)
+        added = [word for word in other.words if word not in self._ids and counts[word] >= min_count]
         ids = {word: index for index, word in enumerate((*self.words, *added))}
-        counts = Counter(word for caption in captions for word in caption)
         ends = Counter(caption[-1] for caption in captions)
 
         def theirs(own: Sequence[int]) -> set[int]:
-            return {ids[other.words[index]] for index in own}
+            return {ids[other.words[index]] for index in own if other.words[index] in ids}
 
         ended_on = {ids[word] for word, times in ends.items() if word in ids and times >= _SELDOM_LAST * counts[word]}
         dangling = (set(self.dangling) - ended_on) | {id for id in theirs(other.dangling) if id >= len(self.words)}
@@ -114,6 +113,14 @@ class Vocabulary(msgspec.Struct, frozen=True, dict=True):
 
     def text(self, ids: Sequence[int]) -> str:
         return join_words(self.decode(ids))
+
+
+def _covering(counts: Counter[str], min_count: int, known: Container[str] = ()) -> int:
+    """`min_count`, or as much less as it takes for the words seen so often and the `known` ones to cover the text."""
+    wanted = _COVERAGE * counts.total()
+    while min_count > 1 and sum(n for word, n in counts.items() if n >= min_count or word in known) < wanted:
+        min_count -= 1
+    return min_count
 
 
 def _like_last_words(captions: Sequence[Sequence[str]], dangling: set[str]) -> set[str]:

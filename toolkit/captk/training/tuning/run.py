@@ -17,14 +17,13 @@ from captk.models.decoders.base import Decoder
 from captk.models.model import decoder_bytes, load_parts, search_step
 from captk.models.naming.familiar import with_familiar
 from captk.models.naming.namer import Namer
-from captk.models.naming.slot import NO_NAME
 from captk.store.checkpoint import FORMAT, Checkpoint, Record, Start
 from captk.store.locate import CALIBRATION, Model, checkpoint_name, find_checkpoint, find_folder, is_bundle
 from captk.store.recipe import Recipe, load_recipe
 from captk.store.vocabulary import BOUNDARY, Vocabulary
 from captk.training.device import training_device
 from captk.training.division import Data, Division, read_datasets
-from captk.training.fit import Trainer, caption_photos
+from captk.training.fit import LIKELIHOOD, Trainer, caption_photos
 from captk.training.folder import SKIPPED, UNFINISHED, claimed, finish
 from captk.training.photos import FusedFeatures, TrainingPhoto, batches
 from captk.training.resume import Progress
@@ -42,6 +41,7 @@ _SETTINGS: dict[str, Any] = {
     "epochs": 4, "patience": 0, "batch": 24, "learning_rate": 1e-3, "schedule": "one-cycle", "weight_decay": 0.0,
     "label_smoothing": 0.0, "teacher": "", "self_critical_epochs": 3, "self_critical_rate": 4e-4,
 }  # fmt: skip
+_SELF_CRITICAL_REHEARSAL = 0.3  # Its weight there, where the loss on real captions is much smaller.
 _KEPT_CHANGE = 0.75  # The share of the way from the first weights to the tuned ones at which the result lies.
 _LEAST_KNOWN = 0.2  # Of the captions' text, the share that must be in the model's words.
 _MOST_HELD_OUT = 200  # Of each data set. They choose nothing here, and their features take time.
@@ -93,7 +93,8 @@ class _Tuner(Trainer):
     rehearsal: Rehearsal
 
     def _loss(self, stage: str, indices: list[int]) -> Tensor:
-        return super()._loss(stage, indices) + self.rehearsal.loss(self.decoder)
+        weight = 1.0 if stage == LIKELIHOOD else _SELF_CRITICAL_REHEARSAL
+        return super()._loss(stage, indices) + weight * self.rehearsal.loss(self.decoder)
 
 
 def _tune(
@@ -126,7 +127,7 @@ def _tune(
         for name, weight in decoder.cpu().requires_grad_(False).named_parameters():
             weight.lerp_(untuned[name], 1 - _KEPT_CHANGE)
         if namer:
-            vectors = _familiar(namer.cpu(), decoder, vocabulary, features, photos)
+            vectors = _familiar(namer.cpu(), vocabulary, features, photos)
             namer = widen_namer(namer, decoder, vocabulary, vectors)
         after = _cider(vocabulary, decoder, namer, features, held_out)
 
@@ -158,21 +159,16 @@ def _vocabulary_for(start: Checkpoint, photos: Sequence[TrainingPhoto]) -> Vocab
 
 
 def _familiar(
-    namer: Namer, decoder: Decoder, vocabulary: Vocabulary, features: FusedFeatures, photos: Sequence[TrainingPhoto]
+    namer: Namer, vocabulary: Vocabulary, features: FusedFeatures, photos: Sequence[TrainingPhoto]
 ) -> dict[str, Tensor]:
     """The namer's `vectors`, with what `Familiar` needs of these photos."""
-    centred, named = [], []
-    for batch in batches(photos, 256):
-        pooled, _ = features.read(batch, torch.device("cpu"))
-        _, lengths, *_ = namer(pooled, decoder.pooled_norm(pooled))
-        centred.append(namer.vector(pooled) - namer.voter.mean)
-        named.append(lengths.amin((1, 2)) < NO_NAME)
+    seen = [namer.vector(features.read(batch, torch.device("cpu"))[0]) for batch in batches(photos, 256)]
     first_new = len(namer.vocabulary.words) - 1
     uses: dict[int, list[int]] = {}
     for index, photo in enumerate(photos):
         for id in sorted({id for words in photo.words for id in vocabulary.encode(words) if id >= first_new}):
             uses.setdefault(id, []).append(index)
-    return with_familiar(namer.vectors, torch.cat(centred), torch.cat(named), uses)
+    return with_familiar(namer.vectors, torch.cat(seen) - namer.voter.mean, uses)
 
 
 def _cider(
