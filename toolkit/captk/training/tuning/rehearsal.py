@@ -92,7 +92,7 @@ class Rehearsal:
             hidden, cell = teacher.advance(teacher.read(word, teacher.word_offset(memory)), hidden, cell)
             logits = teacher.output(teacher.combine(hidden, memory))[:, 0].float()
             logits[:, UNKNOWN] = -torch.inf
-            best, words = logits.topk(_LIKELY_WORDS)
+            best, words = logits.topk(min(_LIKELY_WORDS, logits.shape[1]))
             word = words.gather(1, (best / _TEMPERATURE).softmax(-1).multinomial(1))
             drawn.append(word)
         return [ids[: ids.index(BOUNDARY) + 1] if BOUNDARY in ids else ids for ids in torch.cat(drawn, 1).tolist()]
