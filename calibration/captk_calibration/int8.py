@@ -13,7 +13,6 @@ from captk_calibration.record import LayerRange
 from captk_calibration.smoothing import LEVELS
 
 _LEAST_HALVED = 2**15
-_HALVING_ERROR = 1e-3  # Relative. Only weights outside FP16's range lose more.
 
 
 def to_int8(model: ir.Model, ranges: Mapping[str, LayerRange], signed: bool) -> int:
@@ -43,9 +42,10 @@ def pack_weights(model: ir.Model, keys: Container[str]) -> None:
 
 
 def halve_weights(model: ir.Model) -> None:
-    """Store in FP16 the large constants that are still FP32. Runtimes widen them on loading.
+    """Store in 16 bits the large constants that are still FP32. Runtimes widen them on loading.
 
-    Only a layer's weights may be rounded for this. A table may hold ids, so it must come out the same.
+    FP16 is for what it holds exactly. Other weights become BF16, which a CPU that has it rounds them to anyway. A
+    table may hold ids, so it is never rounded.
     """
     graph = model.graph
     for value in list(graph.initializers.values()):
@@ -54,11 +54,12 @@ def halve_weights(model: ir.Model) -> None:
             continue
         with np.errstate(all="ignore"):
             halved = exact.astype(np.float16)
-            error = np.linalg.norm(halved - exact) / np.linalg.norm(exact)
-        weighs = all(user.op_type in ("MatMul", "Gemm", "Conv") and index == 1 for user, index in value.uses())
-        if error <= (_HALVING_ERROR if weighs else 0):
-            widened = insert(graph[0], "Cast", [constant(graph, f"{value.name}.half", halved)], F32, to=int(F32))
-            value.replace_all_uses_with(widened)
+        if not np.array_equal(halved, exact):
+            if not all(user.op_type in ("MatMul", "Gemm", "Conv") and index == 1 for user, index in value.uses()):
+                continue
+            halved = exact.astype(ml_dtypes.bfloat16)
+        widened = insert(graph[0], "Cast", [constant(graph, f"{value.name}.half", halved)], F32, to=int(F32))
+        value.replace_all_uses_with(widened)
 
 
 def _quantise(graph: ir.Graph, layer: Layer, own: LayerRange, signed: bool) -> None:

@@ -18,7 +18,7 @@ from captk_engines.onnx_wire import (
     with_external_weights,
 )
 
-# Descriptions pad the file, so that FP16 weights start at even places and can be used where they lie.
+# Descriptions pad the file, so that 16-bit weights start at even places and can be used where they lie.
 _ODD_FILLER = onnx.ModelProto(doc_string=" ").SerializeToString()
 
 

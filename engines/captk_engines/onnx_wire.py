@@ -7,8 +7,9 @@ GRAPH, INITIALIZER, RAW_DATA = 7, 5, 9
 _DATA_TYPE, _EXTERNAL_DATA, _DATA_LOCATION, _KEY, _VALUE = 2, 13, 14, 1, 2
 _NUMBER, _BYTES = 0, 2  # Wire types. The messages read here have fields of no others.
 _EXTERNAL = bytes([_DATA_LOCATION << 3 | _NUMBER, 1])
-_FLOAT, _INT8, _FLOAT16 = 1, 3, 10  # Data types.
-IN_PLACE = {_INT8: 1, _FLOAT16: 2}  # Those that a runtime can use where they lie, and the alignment that each needs.
+_FLOAT, _INT8, _FLOAT16, _BFLOAT16 = 1, 3, 10, 16  # Data types.
+# Those that a runtime can use where they lie, and the alignment that each needs.
+IN_PLACE = {_INT8: 1, _FLOAT16: 2, _BFLOAT16: 2}
 TO_READ = {_FLOAT: 1}
 LEAST_LARGE = 2**12  # Bytes.
 

@@ -100,10 +100,11 @@ def test_a_convolution_keeps_its_zero_padding(tmp_path):
 def test_only_weights_are_rounded_to_be_stored_in_half_the_room():
     values = np.random.default_rng(0).normal(size=(256, 256)).astype(np.float32)
     ids = np.arange(256 * 256, dtype=np.float32).reshape(256, 256) / 2
-    uses = {"weights": values, "tiny": values * 1e-7, "huge": values * 1e5, "ids": ids, "flags": np.sign(values)}
+    uses = {"weights": values, "huge": values * 1e5, "ids": ids, "flags": np.sign(values)}
     x = ir.val("x", ir.DataType.FLOAT, [256, 256])
     stored = [ir.val(name, const_value=ir.tensor(array)) for name, array in uses.items()]
     nodes = [ir.node("Add" if value.name in ("ids", "flags") else "MatMul", [x, value]) for value in stored]
     graph = ir.Graph([x], [node.outputs[0] for node in nodes], nodes=nodes, initializers=stored, opset_imports={"": 20})
     halve_weights(ir.Model(graph, ir_version=10))
-    assert {name for name in graph.initializers if name.endswith(".half")} == {"weights.half", "flags.half"}
+    halved = {name: value.dtype.name for name, value in graph.initializers.items() if name.endswith(".half")}
+    assert halved == {"weights.half": "BFLOAT16", "huge.half": "BFLOAT16", "flags.half": "FLOAT16"}
