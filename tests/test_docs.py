@@ -55,6 +55,7 @@ def stand_ins(checkpoint, encoders, tmp_path_factory):
 def desk(stand_ins, dataset, photos, checkpoint, finding_bundle, tmp_path, monkeypatch):
     """A working folder with the files that the docs name."""
     monkeypatch.setattr(locate, "SHIPPED", stand_ins)
+    monkeypatch.setattr("captk.store.cache.SHIPPED", stand_ins)
     monkeypatch.setattr(recipe, "RECIPES", stand_ins)
     monkeypatch.setattr("captk.find.finder.find_folder", lambda model: finding_bundle)
     monkeypatch.setenv("HOME", str(tmp_path))

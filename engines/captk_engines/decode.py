@@ -1,8 +1,9 @@
 """The decode loop: the same few calls on every back end. The search itself is inside the step graph."""
 
 from collections.abc import Sequence
-from dataclasses import InitVar, dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -24,15 +25,16 @@ class Caption:
     score: float  # The sum of its words' log-probabilities.
     alternatives: tuple["Caption", ...] = ()  # The next best, when n_best is above 1.
     confidence: float | None = None  # The chance that its main subject is right. None from a model without names.
-    photo_vector: InitVar[np.ndarray | None] = None  # No field, so that `asdict` still gives plain JSON values.
 
-    def __post_init__(self, photo_vector: np.ndarray | None) -> None:
-        vars(self)["_vector"] = photo_vector
+    def with_vector(self, vector: np.ndarray | None) -> Self:
+        """The vector is no field, so that a caption still turns into JSON and back."""
+        vars(twin := replace(self))["_vector"] = vector
+        return twin
 
     @property
     def vector(self) -> np.ndarray | None:
         """SigLIP's unit vector of the photo, as float32. None from a model without SigLIP."""
-        return vars(self)["_vector"]
+        return vars(self).get("_vector")
 
     def __str__(self) -> str:
         return self.text
@@ -114,7 +116,7 @@ class Runner:
             if not ranked:
                 raise UsageError("no caption keeps to these bans and lengths; ban fewer words, or allow other lengths")
             others = tuple(Caption(text, score, (), confidence) for text, score in ranked[1:])
-            captions.append(Caption(*ranked[0], others, confidence, vector))
+            captions.append(Caption(*ranked[0], others, confidence).with_vector(vector))
         return captions
 
 

@@ -34,6 +34,7 @@ from .find.finder import Finder as Finder
 from .find.sheet import write_sheet as write_sheet
 from .server.running import serve as serve
 from .server.settings import ServerSettings as ServerSettings
+from .store.cache import CacheItem as CacheItem
 from .store.cache import CacheListing as CacheListing
 from .store.cache import cache as cache
 from .store.checkpoint import Checkpoint as Checkpoint
@@ -41,6 +42,7 @@ from .store.recipe import Recipe as Recipe
 from .store.recipe import load_recipe as load_recipe
 from .training.run import train as train
 from .training.teaching.report import Taught as Taught
+from .training.teaching.report import TaughtName as TaughtName
 from .training.teaching.run import teach as teach
 from .training.tuning.run import fine_tune as fine_tune
 from .video.frames import caption_frames as caption_frames

@@ -47,14 +47,14 @@ def test_one_bad_file_does_not_stop_the_rest(cli, bundle, photos):
 
 def test_stdin_and_the_search_options(cli, bundle, photos):
     colours = photos[0].stem.split("-")[:2]
-    options = ["--n-best", 4, "--min-length", 3, "--max-length", 4, "--ban", ",".join(colours)]
+    options = ["--n-best", 4, "--min-length", 4, "--max-length", 4, "--ban", ",".join(colours)]
     with photos[0].open("rb") as file:
         row = json.loads(cli("caption", "-", "--json", "--model", bundle, *options, stdin=file).stdout)
     captions = [row, *row["alternatives"]]
     assert len({caption["caption"] for caption in captions}) == 4
     assert [c["score"] for c in captions] == sorted((c["score"] for c in captions), reverse=True)
     for words in (caption["caption"].split() for caption in captions):
-        assert 3 <= len(words) <= 4
+        assert len(words) == 4
         assert not set(colours) & set(words)
 
 

@@ -102,7 +102,7 @@ def test_a_long_shot_is_parted_once_it_shows_something_else():
 
     def model(picture):
         colour = picture.mean((0, 1))
-        return captk.Caption(str(colour), 0, photo_vector=colour / np.linalg.norm(colour))
+        return captk.Caption(str(colour), 0).with_vector(colour / np.linalg.norm(colour))
 
     for find in (starts, lines):
         assert find(pan(far, 2), model=model) == pytest.approx([0, 8.5], abs=3)
@@ -117,7 +117,7 @@ def test_live_someone_who_walks_in_is_news():
 
     def model(picture):  # A cosine of 0.7, as between two views of one place.
         has_come = (picture != A).any(2).mean() > 0.15
-        return captk.Caption(str(has_come), 0, photo_vector=np.array([0.7, 0.714] if has_come else [1, 0]))
+        return captk.Caption(str(has_come), 0).with_vector(np.array([0.7, 0.714] if has_come else [1, 0]))
 
     assert len(lines([A] * 25 + [entered(width) for width in range(60)], model)) == 2
 

@@ -58,7 +58,7 @@ def _cached_bundle(checkpoint: Checkpoint, usable: Callable[[Path], bool]) -> Bu
                 write_checkpoint(checkpoint, folder)
         from captk.store.cache import remove_replaced  # Only an export pays for its imports.
 
-        remove_replaced()
+        remove_replaced(folder)
     return Bundle.open(folder)
 
 

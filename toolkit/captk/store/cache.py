@@ -75,12 +75,12 @@ def cache(prune: bool = False) -> CacheListing:
     return CacheListing(cache_root(), tuple(sorted(items, key=lambda item: (not item.model, item.model))))
 
 
-def remove_replaced() -> None:
+def remove_replaced(new: Path) -> None:
     """After an export: remove the bundles that an upgrade or a retraining has replaced, and their compiled graphs."""
     with suppress(OSError):
         for item in _bundles():
             folder = item.paths[0]
-            if item.replaced and not has_come_back(folder) and _removed(item).status == "removed":
+            if item.replaced and folder != new and not has_come_back(folder) and _removed(item).status == "removed":
                 note_removal(folder)
                 log.info(f"removed {folder} ({item.bytes / 1e6:.0f} MB): {item.why}")
         remove_orphaned()
