@@ -1,4 +1,4 @@
-"""How often a model names the thing in a photo, and how well its confidence tells when: see docs/names.md."""
+"""How often a model names the thing in a photo, and how well its confidence tells when."""
 
 import argparse
 import csv

@@ -5,7 +5,10 @@ python benchmarks/peers.py default --images PHOTOS --also fast --json default.js
 python benchmarks/peers.py --recipe paper --images PHOTOS
 python benchmarks/peers.py default --images PHOTOS --score val.json --score-only openvino-nncf
 
-docs/bench.md describes the pipelines.
+Each peer has fixed shapes, plain Pillow loading, graphs straight from torch.onnx.export, and a beam search in NumPy
+that stops once its best beam has ended. peer_runtimes.py has each one's settings. Their search lacks captk's rules
+against repeats, which spares them work but changes captions, so compare a peer's score with onnxruntime-fp32's.
+It needs the dev extra, and a C++ compiler for torch.compile. Prepared files stay under `peers` in captk's cache.
 """
 
 import argparse

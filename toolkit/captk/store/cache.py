@@ -75,7 +75,7 @@ def cache(prune: bool = False) -> CacheListing:
     return CacheListing(cache_root(), tuple(sorted(items, key=lambda item: (not item.model, item.model))))
 
 
-def remove_replaced(new: Path) -> None:
+def remove_replaced(new: Path | None = None) -> None:
     """After an export: remove the bundles that an upgrade or a retraining has replaced, and their compiled graphs."""
     with suppress(OSError):
         for item in _bundles():
