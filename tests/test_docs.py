@@ -119,6 +119,7 @@ def test_the_python_of_a_page_runs(page, desk, monkeypatch):
         exec(compile(block, page.name, "exec"), names)
 
 
+@pytest.mark.slow
 def test_every_name_resolves_after_import_captk():
     text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
     names = set(re.findall(r"(?<![\w/.-])captk(?!\.h\b|\.pc\b)(?:\.\w+)+", text))

@@ -61,6 +61,7 @@ def test_the_paper_recipe_exports(tmp_path):
     shutil.rmtree(tmp_path / "bundle")
 
 
+@pytest.mark.slow
 def test_a_graph_that_disagrees_with_pytorch_leaves_no_bundle(checkpoint, tmp_path, monkeypatch):
     def trace_other_weights(module, inputs, outputs):
         with torch.no_grad():

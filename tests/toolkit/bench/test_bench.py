@@ -95,6 +95,7 @@ def test_peak_memory_is_the_routes_own_and_not_this_processs(bundle):
     assert row.peak_memory_mb is None or 20 < row.peak_memory_mb < len(ballast) / 1e6
 
 
+@pytest.mark.slow
 def test_a_recipe_runs_on_random_weights_at_the_usual_length_and_is_exported_once(encoders, monkeypatch):
     recipe, lengths, read = shapes.tiny_recipe(encoders[:1], decoder="merge"), set(), Runner.read
 

@@ -84,6 +84,7 @@ def test_other_settings_are_not_given_an_old_result(small, finished):
     assert len(Checkpoint.open(finished[0].cells[0].folder).record.epochs) == 2
 
 
+@pytest.mark.slow
 def test_cells_of_one_architecture_share_a_latency_that_is_kept(small, finished, monkeypatch):
     arguments = small | {"encoders": small["encoders"][:1], "latency": True}
     monkeypatch.setenv("CAPTK_CACHE", str(cache := small["out"].parent / "cache"))
@@ -97,6 +98,7 @@ def test_cells_of_one_architecture_share_a_latency_that_is_kept(small, finished,
     assert study(**arguments).cells == found.cells
 
 
+@pytest.mark.slow
 def test_a_failed_cell_is_reported_and_the_rest_go_on(dataset, encoders, cli, tmp_path):
     (tmp_path / "tiny.toml").write_text("width = 64\ngrid = 2")
     grid = ["--encoder", "test_vit=absent.safetensors", "--encoder", encoders[0], "--recipe", tmp_path / "tiny.toml"]

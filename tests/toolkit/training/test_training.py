@@ -61,6 +61,7 @@ def test_the_checkpoint_holds_no_pickle_and_has_learnt(checkpoint):
     assert {"green", "black"} <= set(say(checkpoint, "green", "black"))
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(dataset, encoders, checkpoint, tmp_path, monkeypatch):
     recipe = shapes.tiny_recipe(encoders, epochs=2, self_critical_epochs=2, teacher=str(checkpoint))
     whole = captk.train(dataset, tmp_path / "whole", recipe).record

@@ -30,6 +30,7 @@ def camera():
 
 
 @pytest.mark.filterwarnings("ignore:.* did not use these options")
+@pytest.mark.slow
 def test_a_stream_gives_a_row_for_each_scene_and_is_reconnected(start, camera, caplog):
     with closing(start(f"http://me:secret@{camera.address}/live?token=secret", out="log.csv")) as rows:
         assert "red" in next(rows).text
@@ -121,6 +122,7 @@ def test_live_frames_from_python_may_share_a_buffer(captioner):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+@pytest.mark.slow
 def test_ctrl_c_ends_a_stream_cleanly(start, camera, bundle):
     command = [sys.executable, "-m", "captk", "caption", f"http://{camera.address}", "--model", bundle, "--json"]
     with subprocess.Popen([*command, "--out", "a.vtt"], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
@@ -131,6 +133,7 @@ def test_ctrl_c_ends_a_stream_cleanly(start, camera, bundle):
 
 
 @pytest.mark.filterwarnings("ignore:.* did not use these options")
+@pytest.mark.slow
 def test_ctrl_c_in_a_whole_film_from_a_url_is_no_success(start, bundle, tmp_path, monkeypatch):
     def interrupted(video, *arguments):
         with video:
