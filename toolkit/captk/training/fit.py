@@ -9,6 +9,7 @@ from torch import Tensor
 
 from captk.metrics import CiderD, score_captions
 from captk.models.decoders.base import Decoder, Memory
+from captk.models.model import from_features
 from captk.models.naming.namer import Namer
 from captk.models.naming.slot import NAMING
 from captk.models.search import SearchStep
@@ -35,11 +36,8 @@ def caption_photos(
     step.to(device).eval()
     with torch.no_grad(), autocast(device):
         for batch in batches(photos, 64):
-            pooled, grid = features.read(batch, device)
-            standardised, grid = decoder.standardise(pooled, grid)
-            memory = decoder.remember(standardised, grid)
-            if namer:
-                memory += namer.to(device)(pooled, standardised)[: len(NAMING)]
+            outputs = from_features(decoder, namer and namer.to(device), *features.read(batch, device))
+            memory = outputs[: len(decoder.memory_names) + len(NAMING)]  # Without a namer's findings.
             captions += step.search(memory, beam=3, words=len(namer.words) if namer else 0)[:, 0].tolist()
     return captions
 
