@@ -14,7 +14,6 @@ from captk.models.naming import familiar
 from captk.store.checkpoint import Checkpoint
 from captk.store.locate import SHIPPED
 from captk.training.division import Division
-from captk.training.resume import Progress
 from captk.training.tuning import rehearsal
 from captk.training.tuning.run import _calibration_of
 from captk_calibration.record import Calibration, read_calibration
@@ -84,17 +83,10 @@ def test_the_datas_word_replaces_a_listed_name_and_other_names_stay(naming_bundl
 
 
 @pytest.mark.slow
-def test_a_killed_run_from_a_released_checkpoint_resumes_to_the_same_weights(stored, tmp_path, monkeypatch):
+def test_a_killed_run_from_a_released_checkpoint_resumes_to_the_same_weights(stored, tmp_path, killed_after_each_epoch):
     data, start = write_set(tmp_path / "data", "red", "a ruby on a {} floor", 8), stored / "checkpoint"
     whole = captk.fine_tune(data, tmp_path / "whole", start, epochs=2)
-    record = Progress.record
-
-    def dies_after(self, *arguments):
-        record(self, *arguments)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Progress, "record", dies_after)
+    with killed_after_each_epoch():
         for _ in range(2):
             with pytest.raises(KeyboardInterrupt):
                 captk.fine_tune(data, tmp_path / "killed", start, epochs=2)

@@ -13,7 +13,6 @@ from captk.models.encoders.base import Encoder
 from captk.models.model import CaptionModel
 from captk.store.checkpoint import Checkpoint
 from captk.training.likelihood import IGNORED, cross_entropy, predict
-from captk.training.resume import Progress
 from tests import shapes
 
 
@@ -62,19 +61,12 @@ def test_the_checkpoint_holds_no_pickle_and_has_learnt(checkpoint):
 
 
 @pytest.mark.slow
-def test_a_killed_run_resumes_to_the_same_weights(dataset, encoders, checkpoint, tmp_path, monkeypatch):
+def test_a_killed_run_resumes_to_the_same_weights(dataset, encoders, checkpoint, tmp_path, killed_after_each_epoch):
     recipe = shapes.tiny_recipe(encoders, epochs=2, self_critical_epochs=2, teacher=str(checkpoint))
     whole = captk.train(dataset, tmp_path / "whole", recipe).record
     assert [epoch.stage for epoch in whole.epochs] == ["likelihood"] * 2 + ["self-critical"] * 2
 
-    record = Progress.record
-
-    def dies_after(self, *arguments):
-        record(self, *arguments)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Progress, "record", dies_after)
+    with killed_after_each_epoch():
         for _ in range(4):
             with pytest.raises(KeyboardInterrupt):
                 captk.train(dataset, tmp_path / "killed", recipe)
