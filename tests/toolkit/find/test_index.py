@@ -246,13 +246,14 @@ def test_an_unwritable_cache_does_not_stop_a_search(finder, album, encoded, said
     monkeypatch.setattr("captk.find.finder.index_folder", index_folder)
     monkeypatch.setenv("CAPTK_CACHE", str(album / "red-white-0.png" / "cache"))
     assert finder.find("red", album) == finder.find("red", album)
-    assert len(encoded) == 8 and ["cannot be written" in line for line in said] == [True]
+    assert len(encoded) == 8 and ["cannot write to" in line for line in said] == [True]
 
 
 def test_a_read_only_index_is_still_used(finder, album, encoded, index, monkeypatch):
     finder.album(album)
-    before, access = next(index.iterdir()).read_bytes(), os.access
-    monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK and access(path, mode))
+    before = next(index.iterdir()).read_bytes()
+    monkeypatch.setenv("CAPTK_CACHE", str(index.parent))
+    monkeypatch.setattr("captk_engines.cache.can_write", lambda folder: False)
     shapes.draw("red", "white", 100).save(album / "new.png")
     assert len(finder.album(album)) == len(encoded) == 9
     assert next(index.iterdir()).read_bytes() == before

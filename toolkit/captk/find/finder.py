@@ -5,9 +5,8 @@ import shutil
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Self
 
 import numpy as np
@@ -24,7 +23,7 @@ from captk.store.finding import index_folder, weights_in
 from captk.store.locate import Model, find_folder, is_bundle
 from captk.video.sources import is_live, shown
 from captk_engines.bundles.bundle import Bundle
-from captk_engines.cache import lock_of
+from captk_engines.cache import lock_of, writable
 from captk_engines.decoding.text_encoder import TextRunner, Vectors
 from captk_engines.decoding.tokens import TextTokenizer, require_words
 from captk_engines.errors import CaptkError, UsageError
@@ -53,7 +52,6 @@ class Finder:
         self._text: TextRunner | None = None
         self._photo_lock, self._text_lock, self._folder_lock = threading.Lock(), threading.Lock(), threading.Lock()
         self._closed = False
-        self._temporary: TemporaryDirectory[str] | None = None
 
     def text_vectors(self, texts: Iterable[str]) -> Vectors:
         """(texts, width). Its product with a photo's vector is their similarity."""
@@ -123,8 +121,6 @@ class Finder:
         with self._photo_lock, self._text_lock:
             if self._captioner and not self._shared:
                 self._captioner.close()
-            if self._temporary:
-                self._temporary.cleanup()
             self._closed, self._captioner, self._text = True, None, None
 
     def __enter__(self) -> Self:
@@ -147,19 +143,13 @@ class Finder:
             return self._captioner
 
     def _index_folder(self) -> Path:
-        """The cache's, or where that cannot be written a temporary one, which starts as a copy of it."""
+        """The cache's or, where that cannot be written, its stand-in, which starts as a copy of it."""
         with self._folder_lock:
-            if self._temporary is None:
-                folder = None
-                with suppress(CaptkError, OSError):
-                    folder = index_folder(self._model, self._weights)
-                if folder and os.access(folder, os.W_OK):
-                    return folder
-                log.warning("the cache cannot be written, so what is indexed now is not kept; set CAPTK_CACHE")
-                self._temporary = TemporaryDirectory(prefix="captk-index-")
-                if folder and os.access(folder / INDEX_FILE, os.R_OK):
-                    shutil.copyfile(folder / INDEX_FILE, Path(self._temporary.name, INDEX_FILE))
-            return Path(self._temporary.name)
+            own = index_folder(self._model, self._weights)
+            (folder := writable(own)).mkdir(parents=True, exist_ok=True)
+            if not (folder / INDEX_FILE).exists() and os.access(own / INDEX_FILE, os.R_OK):
+                shutil.copyfile(own / INDEX_FILE, folder / INDEX_FILE)
+            return folder
 
     def _album(
         self, paths: list[str], films: bool, check: Callable[[], object], stop: threading.Event | None = None
@@ -177,7 +167,7 @@ class Finder:
                 check()
                 # A second command on the same album waits, and then finds the work done. One on another does not wait.
                 key = Path(folder, "\n".join(sorted(map(os.path.realpath, paths))).lstrip(os.sep))
-                with nullcontext() if self._temporary else locked(lock_of(key)):
+                with locked(lock_of(key)):
                     update.add(self._photo_model, stop)
             if not stop.is_set():
                 update.forget()

@@ -26,7 +26,8 @@ def index_folder(model: Path, weights: str | None = None) -> Path:
     folder = model_folder(weights or weights_in(model), model) / INDEX
     with suppress(OSError):
         (cache_root() / "indexes" / folder.parent.name).rename(folder)  # Where an earlier captk left it.
-    folder.mkdir(0o700, parents=True, exist_ok=True)  # It tells what is in the user's photos.
+    with suppress(OSError):
+        folder.mkdir(0o700, parents=True, exist_ok=True)  # It tells what is in the user's photos.
     return folder
 
 
