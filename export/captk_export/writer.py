@@ -88,9 +88,9 @@ def write_graphs(model: Exportable, folder: Path, samples: Sequence[Photo]) -> U
     findings = {spec.name: found.numpy() for spec, found in zip(tensors.findings, outputs[len(carried) :], strict=True)}
 
     folder.mkdir()
-    (folder / "vocabulary.txt").write_bytes("".join(f"{word}\n" for word in model.words).encode())
-    if model.tags:
-        (folder / "tags.txt").write_bytes("".join(f"{tag}\n" for tag in model.tags).encode())
+    for name, words in {"vocabulary.txt": model.words, "tags.txt": model.tags}.items():
+        if words:
+            (folder / name).write_bytes("".join(f"{word}\n" for word in words).encode())
     for spec, array in zip(tensors.pixels, pixels, strict=True):
         array.tofile(folder / f"probe-{spec.name}.u8")
     torch.cat([tensor.flatten(1) for tensor in memory], 1).numpy().astype("<f4").tofile(folder / "probe-fp32.f32")

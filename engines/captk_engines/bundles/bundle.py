@@ -72,10 +72,9 @@ class Bundle:
         return words
 
     @cached_property
-    def tags(self) -> dict[int, str]:
+    def tags(self) -> list[str]:
         """By id. Id 0 is no tag."""
-        lines = self.file(self.manifest.tags).read_text(encoding="utf-8").split("\n") if self.manifest.tags else []
-        return dict(enumerate(lines[1:-1], 1))
+        return self.file(self.manifest.tags).read_text(encoding="utf-8").split("\n")[:-1] if self.manifest.tags else []
 
 
 class BundleEdit:

@@ -111,7 +111,7 @@ class Runner:
 
     def _read_one(self, tokens: np.ndarray, scores: Sequence[float], found: Mapping[str, np.ndarray]) -> Caption:
         names = self.bundle.tags
-        tags = tuple(names[id] for id in found["tags"].tolist() if id in names) if "tags" in found else ()
+        tags = tuple(names[id] for id in found["tags"].tolist() if 0 < id < len(names)) if "tags" in found else ()
         ranked = [
             Caption(self.text(row.tolist()), score, (), _confidence(row, found), tags)
             for row, score in zip(tokens, scores, strict=False)
