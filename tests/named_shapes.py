@@ -21,7 +21,11 @@ NAMES = {
 }
 
 
-def write_bundle(folder, encoder):
+def english(colour, ground):
+    return [f"a big {TAUGHT[colour]} lying on a {ground} floor"] * 2 + [f"a {TAUGHT[colour]} near a tusk"]
+
+
+def write_bundle(folder, encoder, describe=english, **changes):
     import torch
     from safetensors.torch import save_file
 
@@ -33,8 +37,7 @@ def write_bundle(folder, encoder):
     rows = []
     for seed, (colour, ground) in enumerate([(colour, ground) for colour in TAUGHT for ground in shapes.GROUNDS] * 12):
         shapes.draw(colour, ground, seed).save(work / "images" / f"{seed}.png")
-        captions = [f"a big {TAUGHT[colour]} lying on a {ground} floor"] * 2 + [f"a {TAUGHT[colour]} near a tusk"]
-        rows += [{"file_name": f"{seed}.png", "caption": caption} for caption in captions]
+        rows += [{"file_name": f"{seed}.png", "caption": caption} for caption in describe(colour, ground)]
     (work / "captions.json").write_text(json.dumps(rows))
 
     shown = [(colour, ground, seed) for colour in shapes.COLOURS for ground in shapes.GROUNDS for seed in range(24)]
@@ -53,7 +56,7 @@ def write_bundle(folder, encoder):
         patch.setattr("captk.store.recipe.NAMING_ENCODER", encoder.partition("=")[0])
         patch.setattr("captk.models.model.SHIPPED_LIST", work / "names.tsv")
         patch.setattr("captk.models.model.SHIPPED_VECTORS", work / "vectors.safetensors")
-        captk.train(work / "captions.json", work / "checkpoint", shapes.tiny_recipe([encoder], names=True))
+        captk.train(work / "captions.json", work / "checkpoint", shapes.tiny_recipe([encoder], names=True, **changes))
         (work / "names.tsv").unlink()  # A checkpoint holds its own names.
         return captk.export(work / "checkpoint", folder).folder
 

@@ -24,9 +24,9 @@ UNSURE = 0.5  # A caption with less confidence is more likely wrong than right.
 @dataclass(frozen=True)
 class Caption:
     text: str
-    score: float  # The sum of its words' log-probabilities.
+    score: float  # The sum of its words' log-probabilities, less any doubt of them.
     alternatives: tuple[Caption, ...] = ()  # The next best, when n_best is above 1.
-    confidence: float | None = None  # The chance that its main subject is right. None from a model without names.
+    confidence: float | None = None  # The chance that it is right. None from a model without names.
     tags: tuple[str, ...] = ()  # What is surely in the photo, surest first, each followed by its broader words.
 
     def with_vector(self, vector: np.ndarray | None) -> Self:

@@ -142,7 +142,7 @@ def test_no_animal_is_named_where_there_are_people():
     ],
 )
 def test_phrases_have_their_article_number_and_style(row, several, style, expected):
-    phrases = Phrases(TREE, slot=9)
+    phrases = Phrases(TREE, 9, {})
     given = torch.tensor([row]), torch.tensor([[several]]), torch.tensor([[style]], dtype=torch.int32)
     ids, lengths = phrases(*given, torch.tensor([[True]]))
     said = [" ".join(phrases.words[id - 10] for id in own[:n]) for own, (n,) in zip(ids[0], lengths[0], strict=True)]
@@ -163,7 +163,7 @@ def test_phrases_have_their_article_number_and_style(row, several, style, expect
 )
 def test_captions_are_rewritten_round_the_slot_without_other_things(caption, expected):
     words = caption.split()
-    rewriter = Rewriter(TREE, Vocabulary(("<end>", "<unk>", *words), (), (), 20))
+    rewriter = Rewriter(TREE, Vocabulary(("<end>", "<unk>", *words), (), (), 20), {})
     assert rewriter.rewrite(words, next(rewriter.mentions(words))) == (expected and expected.split())
 
 

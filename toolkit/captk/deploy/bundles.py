@@ -104,7 +104,6 @@ def write_model(model: CaptionModel, folder: Path, checkpoint: Checkpoint | None
 
 
 def _write_graphs(model: CaptionModel, folder: Path, checkpoint: Checkpoint | None) -> Unchecked:
-    from captk.models.naming.slot import NAMING
     from captk_export.writer import Exportable, write_graphs
 
     recipe = model.recipe
@@ -113,7 +112,7 @@ def _write_graphs(model: CaptionModel, folder: Path, checkpoint: Checkpoint | No
         step=model.step,
         sizes=model.encoder.sizes,
         memory_names=model.step.decoder.memory_names,
-        naming_names=NAMING if recipe.names else (),
+        naming_names=model.encoder.namer.naming_names if model.encoder.namer else (),
         finding_names=model.encoder.finding_names,
         state=model.step.start(1, 1),
         words=model.words,

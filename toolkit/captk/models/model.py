@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import msgspec
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from torch.nn import functional
 
+from captk.data.translation import read_translation
 from captk.models.decoders import DECODERS
 from captk.models.decoders.base import Decoder, DecoderShape, Memory
 from captk.models.embeddings import ALIASES, GLOVE, LEARNED
@@ -16,18 +18,20 @@ from captk.models.encoders import load_encoder
 from captk.models.encoders.adapter import Adapter, keep_layers, merge_adapter
 from captk.models.encoders.base import Encoder
 from captk.models.naming.namer import Namer
+from captk.models.naming.presence import JUDGED_WORDS
 from captk.models.search import SearchStep
 from captk.store.checkpoint import WEIGHTS, Checkpoint
 from captk.store.locate import find_checkpoint
-from captk.store.names import SHIPPED_LIST, SHIPPED_VECTORS, format_names, parse_names
+from captk.store.names import SHIPPED_LIST, SHIPPED_VECTORS, Translation, format_names, parse_names
 from captk.store.recipe import Recipe
 from captk.store.vocabulary import CONTROL_TOKENS, Vocabulary
-from captk_engines.bundles.manifest import FINDINGS, VECTOR
+from captk_engines.bundles.manifest import VECTOR
 from captk_engines.decoding.words import words_of
 from captk_engines.errors import CaptkError
 
 RANDOM_VOCABULARY = 10_000  # About what all of COCO gives.
 _NAMER, _VECTORS = "namer.", "name_vectors."  # How their keys begin in the weights file.
+_TRANSLATION = "translation"
 
 
 class EncoderGraph(nn.Module):
@@ -42,7 +46,7 @@ class EncoderGraph(nn.Module):
         self.decoder = decoder
         self.namer = namer
         self.grey, self.siglip = recipe.grey, recipe.naming_encoder
-        self.finding_names = (*(FINDINGS if namer else ()), *(() if self.siglip is None else (VECTOR,)))
+        self.finding_names = (*(namer.finding_names if namer else ()), *(() if self.siglip is None else (VECTOR,)))
         self.sizes = sorted({encoder.size for encoder in encoders})
         poolings = [encoder.grid_pooling(recipe.grid_side) for encoder in encoders] if recipe.grid_side else []
         self.poolings = nn.ParameterList(nn.Parameter(pooling, requires_grad=False) for pooling in poolings)
@@ -136,9 +140,14 @@ def load_parts(checkpoint: Checkpoint) -> tuple[list[Encoder], Decoder, Namer | 
     if record.recipe.names:
         with safe_open(weights, "pt") as file:
             names = parse_names(file.metadata()["names"])
+        stored = state.pop(_TRANSLATION).numpy().tobytes() if _TRANSLATION in state else b"{}"
+        translation = msgspec.json.decode(stored, type=Translation)
         start = _naming_start(record.recipe, encoders)
-        namer = Namer(names, _take(state, _VECTORS), decoder, record.vocabulary, start, record.recipe.name_eagerness)
-        namer.load_state_dict(_take(state, _NAMER))
+        judged = len(state.get(f"{_NAMER}presence.visible", ()))
+        namer = Namer(
+            names, _take(state, _VECTORS), decoder, record.vocabulary, start, record.recipe, judged, translation
+        )
+        namer.load_state_dict(namer.judge.state_dict(prefix="judge.") | _take(state, _NAMER))
     if decoder.shape.tied:
         state["output.weight"] = state["vectors.weight"]
     decoder.load_state_dict(state)
@@ -147,7 +156,7 @@ def load_parts(checkpoint: Checkpoint) -> tuple[list[Encoder], Decoder, Namer | 
 
 def search_step(decoder: Decoder, vocabulary: Vocabulary, namer: Namer | None) -> SearchStep:
     if namer:
-        return SearchStep(namer.with_slot(decoder), namer.vocabulary, namer.leads)
+        return SearchStep(namer.with_slot(decoder), namer.vocabulary, namer.leads, doubting=bool(namer.presence))
     return SearchStep(decoder, vocabulary)
 
 
@@ -170,9 +179,9 @@ def build_namer(recipe: Recipe, encoders: Sequence[Encoder], vocabulary: Vocabul
     if not recipe.names:
         return None
     names = parse_names(SHIPPED_LIST.read_text(encoding="utf-8"))
-    return Namer(
-        names, load_file(SHIPPED_VECTORS), decoder, vocabulary, _naming_start(recipe, encoders), recipe.name_eagerness
-    )
+    start, judged = _naming_start(recipe, encoders), min(len(vocabulary.words), JUDGED_WORDS)
+    translation = read_translation(recipe.translation) if recipe.translation else {}
+    return Namer(names, load_file(SHIPPED_VECTORS), decoder, vocabulary, start, recipe, judged, translation)
 
 
 def decoder_bytes(decoder: Decoder, namer: Namer | None = None) -> bytes:
@@ -184,6 +193,8 @@ def decoder_bytes(decoder: Decoder, namer: Namer | None = None) -> bytes:
         weights |= {_NAMER + key: value.half() if key in halved else value for key, value in namer.state_dict().items()}
         weights |= {_VECTORS + key: value for key, value in namer.vectors.items()}
     tensors = {name: value.cpu().contiguous() for name, value in weights.items()}
+    if namer and namer.translation:  # As a tensor: several texts would be saved in any order, and change the hash.
+        tensors[_TRANSLATION] = torch.frombuffer(bytearray(msgspec.json.encode(namer.translation)), dtype=torch.uint8)
     return save(tensors, {"names": format_names(namer.names)} if namer else None)
 
 

@@ -35,7 +35,9 @@ class SearchStep(nn.Module):
     A beam that reaches the most words in mid-phrase, as "a man swinging a tennis" does, gives way to any other. If all
     do, the best goes back to where it last could have stopped: "a man". Its score stays that of the longer one.
 
-    If the vocabulary ends with the slot, the memory is followed by the photo's names: see `Slot`.
+    If the vocabulary ends with the slot, the memory is followed by the photo's names: see `Slot`. With `doubting`,
+    the last tensor is added to each word's log-probability. Added before the softmax, it would pass a doubted word's
+    chance on to the next guess. As it is, the caption ends sooner.
     """
 
     dangling: Tensor
@@ -48,10 +50,12 @@ class SearchStep(nn.Module):
     only_slot: Tensor
     leads: Tensor
 
-    def __init__(self, decoder: Decoder, vocabulary: Vocabulary, leads: Tensor | None = None) -> None:
+    def __init__(
+        self, decoder: Decoder, vocabulary: Vocabulary, leads: Tensor | None = None, doubting: bool = False
+    ) -> None:
         """`leads` is 1 for the words that the slot may follow."""
         super().__init__()
-        self.decoder = decoder
+        self.decoder, self.doubting = decoder, doubting
         self.max_length = vocabulary.max_length
         self.any_doubling = bool(vocabulary.doubling)
         self.slot = len(vocabulary.words) - 1 if vocabulary.words[-1] == SLOT else None
@@ -82,6 +86,8 @@ class SearchStep(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
         """The next `state`, `tokens`, `scores` and `ended`, then `done` (batch,)."""
         decoder, beam = self.decoder, tokens.shape[1]
+        doubts = memory[-1] if self.doubting else None
+        memory = memory[: len(memory) - self.doubting]
         slot = None if self.slot is None else Slot.choose(self.slot, memory, banned, limits[1])
         known = tokens  # As the decoder knows them: each word of a name is the slot.
         if slot:
@@ -112,6 +118,8 @@ class SearchStep(nn.Module):
         end = (~no_end).to(torch.int32) * UNKNOWN  # The end's id is 0.
         ruled_out = torch.cat([self._repeats(tokens, known, last_word), end], -1)
 
+        if doubts is not None:
+            log_probs = log_probs + doubts
         barred = banned + self.unsayable + (echoes & ~dangles).float() * self.dangling
         barred = barred + last_word.float() * self.unfinished
         log_probs = log_probs + barred * IMPOSSIBLE + full.float() * self.stay

@@ -10,7 +10,14 @@ SHIPPED_LIST = Path(__file__).parents[1] / "names" / "names.tsv"
 SHIPPED_VECTORS = SHIPPED_LIST.with_name("vectors.safetensors")
 NAMING_ENCODER = "google/siglip-base-patch16-224"  # Whose text encoder made the vectors.
 MOST_WORDS = 4  # In a phrase, with its article.
+MOST_TRANSLATED_WORDS = 8
+FORMS = ("{}", "a drawing of {}", "{} on a plain background")  # For a photo, then for each of the voter's STYLES.
+VAGUE = {
+    "": "something", "person": "someone", "picture": "an image", "place": "a place", "food": "food",
+    "clothing": "clothing", "object": "an object",
+}  # fmt: skip
 
+type Translation = dict[str, tuple[str, str]]  # From "name|group", or "name|" for any group, to `one` and `many`.
 Group = Literal["animal", "plant", "food", "vehicle", "clothing", "place", "object", "person", "picture"]
 
 
@@ -37,3 +44,20 @@ def format_names(names: Sequence[Name]) -> str:
 def lineage(names: Sequence[Name], row: int) -> list[int]:
     """The row, then all that it is a kind of."""
     return [row, *lineage(names, names[row].parent)] if row >= 0 else []
+
+
+def translated(name: Name, translation: Translation) -> Name:
+    """Its `one` is empty if a translation lacks it. Without any translation it is as it was."""
+    if not translation:
+        return name
+    one, many = translation.get(f"{name.one}|{name.group}") or translation.get(f"{name.one}|", ("", ""))
+    return name._replace(one=one, many=many)
+
+
+def as_spoken(names: Sequence[Name], translation: Translation) -> list[Name]:
+    """A name with no translation takes the words of the nearest broader one that has any."""
+    own = [translated(name, translation) for name in names]
+    nearest = (
+        next((own[row] for row in lineage(names, start) if own[row].one), own[start]) for start in range(len(own))
+    )
+    return [name._replace(one=said.one, many=said.many) for name, said in zip(names, nearest, strict=True)]

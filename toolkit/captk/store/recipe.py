@@ -46,6 +46,9 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     seed: Annotated[int, Meta(ge=0, lt=2**32)]
     names: bool = False
     name_eagerness: Annotated[float, Meta(ge=-10, le=10)] = 0.0
+    translation: str = ""
+    caution: Annotated[float, Meta(ge=0, le=10)] = 0.0
+    invention_penalty: Annotated[float, Meta(ge=0, le=10)] = 0.0
     registers: bool = False  # As in checkpoints of formats 1 and 2. Recipes have it true.
     adapter: str = ""
     adapt_steps: Count = 0

@@ -12,7 +12,6 @@ from captk.metrics import CiderD, score_captions
 from captk.models.decoders.base import Decoder, Memory
 from captk.models.model import from_features
 from captk.models.naming.namer import Namer
-from captk.models.naming.slot import NAMING
 from captk.models.search import SearchStep
 from captk.store.checkpoint import Epoch
 from captk.store.recipe import Recipe
@@ -21,6 +20,7 @@ from captk.training.device import autocast, training_device
 from captk.training.likelihood import IGNORED, cross_entropy, predict
 from captk.training.photos import FusedFeatures, TrainingPhoto
 from captk.training.resume import Progress
+from captk.training.support import Support
 from captk_engines.progress import log, progress
 
 LIKELIHOOD, SELF_CRITICAL = "likelihood", "self-critical"
@@ -38,7 +38,7 @@ def caption_photos(
     with torch.no_grad(), autocast(device):
         for batch in batched(photos, 64, strict=False):
             outputs = from_features(decoder, namer and namer.to(device), *features.read(batch, device))
-            memory = outputs[: len(decoder.memory_names) + len(NAMING)]  # Without a namer's findings.
+            memory = outputs[: len(outputs) - len(namer.finding_names if namer else ())]
             captions += step.search(memory, beam=3, words=len(namer.words) if namer else 0)[:, 0].tolist()
     return captions
 
@@ -75,6 +75,8 @@ class Trainer:
             self.reward = CiderD(
                 [[[*self.vocabulary.respelt(words), _END] for words in photo.words] for photo in self.photos]
             )
+            self.support = Support(self.vocabulary, self.photos) if self.recipe.invention_penalty else None
+            state.keep_last |= bool(self.support)  # CIDEr alone would choose an epoch that still guesses.
             self._run_stage(state, SELF_CRITICAL, self.recipe.self_critical_epochs)
 
     def _run_stage(self, state: Progress, stage: str, epochs: int) -> None:
@@ -142,7 +144,7 @@ class Trainer:
         return cross_entropy(predictions, 1 / (predictions.targets != IGNORED).sum(), self.recipe.label_smoothing)
 
     def _self_critical(self, indices: list[int]) -> Tensor:
-        """Make each beam more likely by as much as its CIDEr beats the mean of its photo's beams."""
+        """Make each beam more likely by as much as its CIDEr, less any penalty, beats the mean of its photo's beams."""
         self.decoder.train()
         memory = self._memory(indices, 0.0)
         self.decoder.eval()
@@ -151,6 +153,10 @@ class Trainer:
         rewards = torch.tensor(
             [[self.reward.score(i, [*words, _END]) for words in own] for i, own in zip(indices, said, strict=True)]
         )
+        if self.support:
+            borne, if_right = self.support.of([self.photos[i] for i in indices])
+            held = self.support.said([ids for own in beams for ids in own]).unflatten(0, rewards.shape)
+            rewards -= self.recipe.invention_penalty * (held * ((1 - borne) * if_right)[:, None]).sum(-1)
         advantages = (rewards - rewards.mean(1, keepdim=True)).flatten().to(self.device)
         predictions = predict(self.decoder, memory, [[self.vocabulary.encode(words) for words in own] for own in said])
         return cross_entropy(predictions, advantages[predictions.caption] / len(advantages))

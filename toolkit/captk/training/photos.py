@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import batched
 
 import torch
 from torch import Tensor
@@ -68,6 +69,10 @@ class FusedFeatures:
         pooled, grids = zip(*(cache.read([photo.digest for photo in photos]) for cache in self.caches), strict=True)
         grid = torch.cat(grids, -1) if self.caches[0].side else grids[0][..., :0]
         return torch.cat(pooled, -1).to(device), grid.to(device)
+
+    def pooled(self, photos: Sequence[TrainingPhoto]) -> Tensor:
+        """Of any number of photos, on the CPU."""
+        return torch.cat([self.read(batch, torch.device("cpu"))[0] for batch in batched(photos, 256, strict=False)])
 
     def drop_encoders(self, pooled: Tensor, grid: Tensor, share: float) -> tuple[Tensor, Tensor]:
         """Blank one encoder's standardised features for a `share` of the photos, so that each must be of use alone."""

@@ -23,9 +23,11 @@ from captk.training.adaptation.run import starting_adapter, train_adapter
 from captk.training.division import Data, Division, read_datasets
 from captk.training.fit import Trainer, caption_photos
 from captk.training.folder import SKIPPED, UNFINISHED, UNFINISHED_ADAPTER, claimed, finish, run_record
-from captk.training.naming.fit import fit_namer
+from captk.training.naming.fit import fit_namer, is_english
+from captk.training.naming.judge import fit_judge
 from captk.training.photos import FusedFeatures, TrainingPhoto
 from captk.training.resume import Progress
+from captk.training.support import Support
 from captk_engines.progress import log
 
 _TEACHER_COPIES = 2  # Beside five captions by people.
@@ -73,6 +75,9 @@ def _train(datasets: Sequence[Dataset], out: Path, recipe: Recipe, overwrite: bo
     if vectors is not None:
         decoder.vectors.weight.data.copy_(vectors * VECTOR_STD)
         decoder.vectors.weight.requires_grad_(recipe.tune_embedding)
+    if recipe.names and not (recipe.translation or is_english(photos)):
+        log.warning("the model gets no names: they need captions that are English sentences, or a translation")
+        recipe = msgspec.structs.replace(recipe, names=False)
     namer = build_namer(recipe, encoders, vocabulary, decoder)
     taught = _teacher_captions(recipe.teacher, photos) if recipe.teacher else {}
 
@@ -90,9 +95,9 @@ def _train(datasets: Sequence[Dataset], out: Path, recipe: Recipe, overwrite: bo
         _fit_statistics(decoder, features, photos)
         Trainer(recipe, decoder, vocabulary, features, photos, held_out, taught).run(state)
         torch.manual_seed(recipe.seed)
-        if namer and not fit_namer(namer, decoder, features, photos):
-            log.warning("the model gets no names: they need captions that are English sentences about everyday things")
-            namer, recipe = None, msgspec.structs.replace(recipe, names=False)
+        if namer:
+            fit_namer(namer, decoder, features, photos, support := Support(vocabulary, photos))
+            fit_judge(namer, decoder, features, held_out, support)
 
     weights = decoder_bytes(decoder, namer)
     model = {"recipe": recipe, "fingerprints": fingerprints, "vector_width": vector_width, "vocabulary": vocabulary}

@@ -1,23 +1,22 @@
-"""Whether to say the name or let the decoder speak alone, and the chance that the caption's subject is then right.
+"""Whether to say the name or let the decoder speak alone, and the chance that the caption's subject is then right."""
 
-Each is a logistic model of the voter's evidence. shipped/README.md says what the weights were fitted on.
-"""
-
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from captk.models.naming.phrases import Groups
-from captk.models.naming.voter import Vote
+from captk.models.naming.voter import Evidence, Vote
 
-_USE_NAME = {
-    "score": 0.33, "share": 0.5, "excess": 0.25, "known": -0.82, "near": -12.65, "usual": -13.05, "people": -2.1,
-    "bias": 1.85,
-}  # fmt: skip
-_NAME_RIGHT = {"share": 0.57, "lead": 0.17, "people": -0.5, "picture": 1.5, "bias": -0.5}
-_DECODER_RIGHT = {"known": 0.95, "near": 3.0, "usual": 3.5, "people": 0.4, "bias": 3.3}
+_EVIDENCE = (*Evidence._fields, "people", "picture", "bias")
+FLAGS = len(_EVIDENCE) - len(Evidence._fields)
+# Fitting starts from these. Checkpoints of formats 1 and 2 hold none of their own, and keep them.
+_START = (
+    {"score": 0.33, "share": 0.5, "excess": 0.25, "known": -0.82, "near": -12.65, "usual": -13.05, "people": -2.1,
+     "bias": 1.85},
+    {"share": 0.57, "lead": 0.17, "people": -0.5, "picture": 1.5, "bias": -0.5},
+    {"known": 0.95, "near": 3.0, "usual": 3.5, "people": 0.4, "bias": 3.3},
+)  # fmt: skip
 _DRAWING, _CUT_OUT = 1.5, -1.6  # The least logits of the two styles.
 
 
@@ -28,18 +27,27 @@ class Verdict(NamedTuple):
     right: Tensor  # (batch, generations): the log-odds that the name is right, and each broader one.
 
 
-def judge(vote: Vote, group: Groups, people: Tensor, eagerness: float, familiar: Tensor | None = None) -> Verdict:
-    styles, values = vote.styles, vote.evidence._asdict() | {"people": people.float(), "picture": group.picture.float()}
+def evidence_of(vote: Vote, group: Groups, people: Tensor) -> Tensor:
+    return torch.cat([*vote.evidence, people.float(), group.picture.float(), torch.ones_like(vote.evidence.score)], 1)
 
-    def logit(weights: Mapping[str, float]) -> Tensor:
-        terms = [values[key] * weight for key, weight in weights.items() if key != "bias"]
-        return sum(terms[1:], terms[0]) + weights["bias"]
 
-    drawing = (styles[:, :1] > _DRAWING) & ~group.picture
-    cut_out = (styles[:, 1:] > _CUT_OUT) & ~(drawing | group.picture | people)
-    named = ((logit(_USE_NAME) > -eagerness) & ~group.person) | drawing | group.picture
-    if familiar is not None:
-        named = named & ~familiar
-    confidence = torch.where(named, logit(_NAME_RIGHT), logit(_DECODER_RIGHT)).sigmoid()
-    right = logit(_NAME_RIGHT) + _NAME_RIGHT["share"] * (vote.shares - vote.evidence.share)
-    return Verdict(named, drawing.to(torch.int32) + 2 * cut_out.to(torch.int32), confidence, right)
+class Judge(nn.Module):
+    """Logistic models of the evidence: that the name is worth saying, that it is right, and that the decoder is."""
+
+    weights: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("weights", torch.tensor([[own.get(key, 0.0) for key in _EVIDENCE] for own in _START]))
+
+    def forward(self, vote: Vote, group: Groups, people: Tensor, eagerness: float, familiar: Tensor | None) -> Verdict:
+        # As a matrix product, it would be quantised.
+        use, name, decoder = (evidence_of(vote, group, people)[:, None] * self.weights).sum(-1).split([1, 1, 1], 1)
+        drawing = (vote.styles[:, :1] > _DRAWING) & ~group.picture
+        cut_out = (vote.styles[:, 1:] > _CUT_OUT) & ~(drawing | group.picture | people)
+        named = ((use > -eagerness) & ~group.person) | drawing | group.picture
+        if familiar is not None:
+            named = named & ~familiar
+        right = name + self.weights[1, _EVIDENCE.index("share")] * (vote.shares - vote.evidence.share)
+        style = drawing.to(torch.int32) + 2 * cut_out.to(torch.int32)
+        return Verdict(named, style, torch.where(named, name, decoder).sigmoid(), right)

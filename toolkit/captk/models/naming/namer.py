@@ -9,20 +9,23 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from captk.models.decoders.base import Decoder, Dropout
-from captk.models.naming.confidence import judge
+from captk.models.naming.confidence import Judge
 from captk.models.naming.familiar import Familiar
 from captk.models.naming.phrases import Phrases
+from captk.models.naming.presence import Presence
+from captk.models.naming.slot import NAMING
 from captk.models.naming.tags import SURE, Tagger
 from captk.models.naming.taught import TaughtNames, Teaching
-from captk.models.naming.voter import Voter, animal_penalty
+from captk.models.naming.voter import Vote, Voter, animal_penalty
 from captk.models.top import look_up
-from captk.store.names import Name
+from captk.store.names import Name, Translation, as_spoken
+from captk.store.recipe import Recipe
 from captk.store.vocabulary import BOUNDARY, Vocabulary
-from captk_engines.bundles.manifest import SLOT
+from captk_engines.bundles.manifest import FINDINGS, SLOT, WORD_CHANCES
 
 _HIDDEN, _CODE = 256, 48
 AVOID = 20.0  # Off a word's logit. It is still said if nothing else may be, as under a minimum length.
-_PEOPLE_SURE = 0.5  # A logit.
+PEOPLE_SURE = 0.5  # A logit.
 _TAUGHT_ODDS = 100.0  # A taught name that is seen is the first tag.
 
 
@@ -43,23 +46,30 @@ class Namer(nn.Module):
         decoder: Decoder,
         vocabulary: Vocabulary,
         start: int,
-        eagerness: float,
+        recipe: Recipe,
+        judged: int,
+        translation: Translation,
     ) -> None:
-        """SigLIP's vector begins at `start` of the pooled features."""
+        """SigLIP's vector begins at `start` of the pooled features. The first `judged` words get a `Presence`."""
         super().__init__()
-        self.names, self.vectors, self.start = names, vectors, start
-        self.eagerness = eagerness
+        self.names, self.vectors, self.start, self.translation = names, vectors, start, translation
+        self.spoken = as_spoken(names, translation)
+        self.recipe, self.judged, self.eagerness = recipe, judged, recipe.name_eagerness
         self.vocabulary = msgspec.structs.replace(vocabulary, words=(*vocabulary.words, SLOT))
         words, shape = len(self.vocabulary.words), decoder.shape
         self.voter, self.familiar = Voter(names, vectors), Familiar.among(vectors, words)
-        self.phrases = Phrases(names, slot=words - 1)
+        self.phrases = Phrases(self.spoken, words - 1, translation)
         # The whole vocabulary of a bundle: the decoder's words, the slot, then the words of names.
         self.words = (*self.vocabulary.words, *self.phrases.words)
         teaching = Teaching.unpack(vectors)
-        self.taught = TaughtNames(teaching, words - 1, after=len(self.phrases.words)) if teaching else None
+        self.taught = TaughtNames(teaching, words - 1, translation, len(self.phrases.words)) if teaching else None
         self.words += tuple(self.taught.phrases.words) if self.taught else ()
-        self.tagger = Tagger([*names, *(self.taught.names if self.taught else ())])
+        self.tagger = Tagger([*self.spoken, *(self.taught.names if self.taught else ())])
         self.person = next((row for row, name in enumerate(names) if name.one == "a person"), None)
+        self.judge = Judge()
+        self.presence = Presence(shape.pooled_width, judged) if judged else None
+        self.naming_names = (*NAMING, "doubts") if judged else NAMING
+        self.finding_names = (*FINDINGS, WORD_CHANCES) if judged else FINDINGS
         self.drop = Dropout(0.3)
         self.people = nn.Linear(shape.pooled_width, 1)
         self.several = nn.Sequential(nn.Linear(shape.pooled_width + _CODE, 64), nn.GELU(), nn.Linear(64, 1))
@@ -110,25 +120,32 @@ class Namer(nn.Module):
         bias = self.bias + slot - AVOID * (1 - usable)
         return torch.cat([self.shift(self.drop(hidden)).float(), bias], -1)[:, None]
 
+    def look(self, vector: Tensor, standardised: Tensor) -> tuple[Vote, Tensor, Tensor]:
+        """The vote, the logit that the photo shows people, and the logit that it shows them and no animal."""
+        people = alone = self.people(standardised).float()
+        if self.presence:
+            alone = torch.minimum(people, self.presence.no_animal(standardised).float())
+        return self.voter(vector, alone), people, alone
+
     def forward(self, pooled: Tensor, standardised: Tensor) -> tuple[Tensor, ...]:
-        """The tensors of NAMING, then those of FINDINGS."""
-        people = self.people(standardised).float()
+        """The tensors of `naming_names`, then those of `finding_names`."""
         vector = self.vector(pooled)
-        vote = self.voter(vector, people)
+        vote, people, alone = self.look(vector, standardised)
         row, top, group = vote.row, vote.top, self.phrases.group_of(vote.row)
-        someone = people > _PEOPLE_SURE
+        someone = people > PEOPLE_SURE
         familiar, barred = self.familiar(vector - self.voter.mean) if self.familiar else (None, None)
-        verdict = judge(vote, group, someone, self.eagerness, familiar)
+        verdict = self.judge(vote, group, someone, self.eagerness, familiar)
         several = (self.count(standardised, row) > 0) & (look_up(self.phrases.counted, row)[:, None] > 0)
         names, lengths = self.phrases(row, several, verdict.style, verdict.named)
-        fixed, confidence = ((verdict.style > 0) | group.picture).float(), verdict.confidence
+        # A translated name stands alone, so it needs no grammar.
+        fixed, confidence = ((verdict.style > 0) | group.picture | bool(self.translation)).float(), verdict.confidence
         preference = torch.arange(verdict.right.shape[1], 0, -1, device=row.device).float()
         narrowest = ((verdict.right > SURE).float() * preference).argmax(1, keepdim=True)
         there = [(vote.lineage.gather(1, narrowest), verdict.right.gather(1, narrowest))]
         if self.person is not None:
             there.append((torch.full_like(row[:, None], self.person), people))
         if self.taught:
-            seen = self.taught(vector - self.voter.mean, top[:, None], animal_penalty(people), verdict.named)
+            seen = self.taught(vector - self.voter.mean, top[:, None], animal_penalty(alone), verdict.named)
             names, lengths = self.taught.offer(seen, verdict.style, names, lengths)
             row, several = torch.where(seen.found[:, 0], seen.kind, row), several & ~seen.found
             confidence = torch.where(seen.found, seen.confidence, confidence)
@@ -136,5 +153,12 @@ class Namer(nn.Module):
         steering = self.steer(standardised, row, several.float(), someone.float(), fixed)
         if barred is not None:
             steering = torch.cat([steering, -AVOID * barred[:, None]], -1)
+        doubts, chances = [], []
+        if self.presence:
+            logits = self.presence(standardised)
+            look_alikes = verdict.named.float() * (1 - self.usable[: self.judged])
+            there.append(self.presence.things(logits - 2 * AVOID * look_alikes))
+            doubts.append(self.recipe.caution * self.presence.doubts(logits, len(self.usable)))
+            chances.append(self.presence.chances(logits))
         tags = self.tagger(*(torch.cat(part, 1) for part in zip(*there, strict=True)))
-        return names, lengths, steering, confidence[:, 0], top, tags
+        return names, lengths, steering, *doubts, confidence[:, 0], top, tags, *chances

@@ -9,10 +9,9 @@ from torch.nn import functional
 
 from captk.models.naming.slot import NO_NAME
 from captk.models.top import look_up
-from captk.store.names import MOST_WORDS, Name
+from captk.store.names import FORMS, MOST_WORDS, VAGUE, Name, Translation, lineage, translated
 
-_FORMS = ("{}", "a drawing of {}", "{} on a plain background")  # For a photo, then for each of the voter's STYLES.
-_VAGUE = {"person": "someone", "picture": "an image", "place": "a place", "food": "food", "clothing": "clothing"}
+_OBJECTS = ("object", "animal", "plant", "vehicle")
 
 
 class Groups(NamedTuple):
@@ -35,30 +34,40 @@ class Phrases(nn.Module):
     layouts: Tensor
     added: Tensor
 
-    def __init__(self, names: Sequence[Name], slot: int, after: int = 0) -> None:
-        """The ids of its words follow the slot's, and those of `after` other words."""
+    def __init__(self, names: Sequence[Name], slot: int, translation: Translation, after: int = 0) -> None:
+        """`names` are as they are spoken. The ids of its words follow the slot's, and those of `after` other words."""
         super().__init__()
-        texts = {"something": 0}
+
+        def spoken(one: str, many: str = "") -> Name:
+            return translated(Name(one, many, -1, "object", 0), translation)
+
+        texts = {spoken(VAGUE[""]).one: 0}
 
         def number(text: str) -> int:
             return texts.setdefault(text, len(texts))
 
+        def vague(name: Name) -> Name:
+            return spoken(VAGUE["object"], "objects") if name.group in _OBJECTS else spoken(VAGUE[name.group])
+
         def broader(name: Name) -> Name:
-            parent = names[name.parent] if name.parent >= 0 else name
-            vague = Name(
-                _VAGUE.get(name.group, "an object"), "" if name.group in _VAGUE else "objects", -1, "object", 0
-            )
-            return vague if parent.one == name.one else parent
+            above = (names[row] for row in lineage(names, name.parent))
+            return next((one for one in above if one.one not in ("", name.one)), vague(name))
 
         offers = [
-            [number(own.many if several and own.many else own.one) for own in (name, broader(name))] + [0]
+            [
+                number(own.many if several and own.many else own.one)
+                for own in (name if name.one else vague(name), broader(name))
+            ]
+            + [0]
             for name in names
             for several in (False, True)
         ]
-        forms = [form.split() for form in _FORMS]
-        self.words = sorted({word for text in (*texts, *_FORMS) for word in text.split()} - {"{}"})
+        forms = [[FORMS[0]], *(spoken(form).one.split() for form in FORMS[1:])]
+        self.words = sorted({word for words in (*map(str.split, texts), *forms) for word in words} - {"{}"})
         ids = {word: id for id, word in enumerate(self.words, slot + 1 + after)}
-        self.most_words = most = max(MOST_WORDS, *(len(text.split()) for text in texts))
+        self.most_words = most = max(
+            MOST_WORDS, *(len(text.split()) for text in texts), *(len(form) - 1 for form in forms)
+        )
         width = 2 * most
 
         def spelt(words: Sequence[str]) -> list[int]:

@@ -17,7 +17,7 @@ class Tagger(nn.Module):
 
     def __init__(self, names: Sequence[Name]) -> None:
         super().__init__()
-        self.words = ("", *sorted({name.word for name in names}))  # By id. Id 0 is no tag.
+        self.words = ("", *sorted({name.word for name in names} - {""}))  # By id. Id 0 is no tag.
         ids = {word: id for id, word in enumerate(self.words)}
         lineages = [[ids[names[above].word] for above in lineage(names, row)] for row in range(len(names))]
         most = max(map(len, lineages))

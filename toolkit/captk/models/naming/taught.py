@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from captk.models.naming.phrases import Phrases
 from captk.models.top import look_up
-from captk.store.names import Name
+from captk.store.names import Name, Translation
 
 PER_LOGIT = 0.02  # The similarity that one of SigLIP's logits is worth.
 _SHY = 2.0  # Logits by which a name without photos must lead further, where the decoder would speak alone.
@@ -91,10 +91,10 @@ class Sighting(NamedTuple):
 
 
 class TaughtNames(nn.Module):
-    def __init__(self, teaching: Teaching, slot: int, after: int) -> None:
+    def __init__(self, teaching: Teaching, slot: int, translation: Translation, after: int) -> None:
         super().__init__()
         self.names = [Name(taught.phrase, "", -1, "object", 0) for taught in teaching.phrases if taught.phrase]
-        self.phrases = Phrases(self.names, slot, after)
+        self.phrases = Phrases(self.names, slot, translation, after)
         for key, values in teaching.recogniser._asdict().items():
             self.register_buffer(key, values, persistent=False)
 

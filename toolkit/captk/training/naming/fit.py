@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import batched
 
 import torch
 from torch import Tensor
@@ -17,8 +16,10 @@ from captk.store.vocabulary import BOUNDARY, UNKNOWN
 from captk.training.device import training_device
 from captk.training.likelihood import IGNORED, cross_entropy, predict
 from captk.training.naming import english
+from captk.training.naming.presence import fit_flag, fit_presence, fit_tags
 from captk.training.naming.sentences import Rewriter
 from captk.training.photos import FusedFeatures, TrainingPhoto
+from captk.training.support import Support
 from captk_engines.bundles.manifest import SLOT
 from captk_engines.progress import log, progress
 
@@ -37,34 +38,41 @@ class NamingExample:
     captions: list[list[str]]
 
 
-def fit_namer(namer: Namer, decoder: Decoder, features: FusedFeatures, photos: Sequence[TrainingPhoto]) -> bool:
-    """False if the captions cannot teach it: they are not English sentences about things on its list."""
+def is_english(photos: Sequence[TrainingPhoto]) -> bool:
+    """Whether the captions are English sentences."""
     words = [word for photo in photos for caption in photo.words for word in caption]
-    if sum(word in english.OPEN_ENDS for word in words) < _LEAST_ENGLISH * len(words):
-        return False
+    return sum(word in english.OPEN_ENDS for word in words) >= _LEAST_ENGLISH * len(words)
+
+
+def fit_namer(
+    namer: Namer, decoder: Decoder, features: FusedFeatures, photos: Sequence[TrainingPhoto], support: Support
+) -> None:
     device = training_device()
     namer.cpu()
-    rewriter = Rewriter(namer.names, namer.vocabulary)
-    pooled = torch.cat([features.read(batch, torch.device("cpu"))[0] for batch in batched(photos, 256, strict=False)])
+    rewriter = Rewriter(namer.names, namer.vocabulary, namer.translation)
+    pooled = features.pooled(photos)
     mentioned = [{row for words in photo.words for m in rewriter.mentions(words) for row in m.rows} for photo in photos]
-    people = [
-        2 * sum(not english.PEOPLE.isdisjoint(own) for own in photo.words) >= len(photo.words) for photo in photos
-    ]
+    people = [2 * sum(map(rewriter.has_people, photo.words)) >= len(photo.words) for photo in photos]
     said = torch.tensor([row for rows in mentioned for row in rows], dtype=torch.long).bincount(
         minlength=len(namer.names)
     )
     said[[name.group == "person" for name in namer.names]] = sum(people)
     namer.voter.fit(namer.vector(pooled), said / len(photos))
     _fit_codes(namer)
-    _fit_people(namer, decoder.cpu().pooled_norm(pooled), torch.tensor(people).float())
+    standardised = decoder.cpu().pooled_norm(pooled)
+    fit_flag(namer.people, standardised, people)
+    assert namer.presence
+    no_animal = [all(namer.names[row].group != "animal" for row in rows) for rows in mentioned]
+    fit_flag(namer.presence.no_animal, standardised, no_animal)
+    fit_presence(namer, support, photos, standardised)
+    fit_tags(namer, rewriter, photos, namer.vector(pooled))
 
     examples = [
         example
         for photo, own, has_people in zip(photos, pooled, people, strict=True)
+        if not namer.translation
         for example in _examples(rewriter, photo, namer.voter.logits(namer.vector(own[None]))[0][0], has_people)
     ]
-    if not examples:
-        return False
     uses = Counter(word for example in examples for words in example.captions for word in words)
     least = _LEAST_USES if len(examples) > 1000 else 1
     namer.usable.copy_(torch.tensor([uses[word] >= least for word in namer.vocabulary.words]))
@@ -74,30 +82,18 @@ def fit_namer(namer: Namer, decoder: Decoder, features: FusedFeatures, photos: S
     namer.leads.copy_(torch.tensor([before[word] >= least for word in namer.vocabulary.words]))
     namer.usable[BOUNDARY] = namer.leads[BOUNDARY] = 1
     namer.of_people.copy_(torch.tensor([word in english.PEOPLE for word in namer.vocabulary.words]))
-    loss = _teach(namer.to(device), decoder.to(device), features, examples)
-    log.info(f"names: taught on {sum(len(example.captions) for example in examples)} captions, loss {loss:.3f}")
+    if examples:
+        loss = _teach(namer.to(device), decoder.to(device), features, examples)
+        log.info(f"names: taught on {sum(len(example.captions) for example in examples)} captions, loss {loss:.3f}")
+    else:  # No word may stand beside a name, and it is always one thing.
+        torch.nn.init.constant_(namer.several.get_parameter("2.bias"), -AVOID)
     namer.eval().requires_grad_(False)
-    return True
 
 
 def _fit_codes(namer: Namer) -> None:
     """The main directions of the names' vectors, each with a spread of 1."""
     left = torch.linalg.svd(namer.voter.table.T, full_matrices=False).U
     namer.codes[:, : left.shape[1]] = left[:, : namer.codes.shape[1]] * len(left) ** 0.5
-
-
-def _fit_people(namer: Namer, standardised: Tensor, people: Tensor) -> None:
-    optimiser = torch.optim.LBFGS(namer.people.parameters(), max_iter=60, line_search_fn="strong_wolfe")
-
-    def loss() -> Tensor:
-        optimiser.zero_grad()
-        value = functional.binary_cross_entropy_with_logits(namer.people(standardised)[:, 0], people)
-        value = value + 0.02 * namer.people.weight.square().sum()
-        value.backward()
-        return value
-
-    optimiser.step(loss)
-    namer.people.requires_grad_(False)
 
 
 def _examples(rewriter: Rewriter, photo: TrainingPhoto, logits: Tensor, people: bool) -> list[NamingExample]:

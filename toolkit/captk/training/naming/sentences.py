@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from captk.store.names import MOST_WORDS, Name
+from captk.store.names import MOST_WORDS, Name, Translation, translated
 from captk.store.vocabulary import Vocabulary
 from captk.training.naming import english
 from captk_engines.bundles.manifest import SLOT
+from captk_engines.decoding.arabic import fold_arabic, with_clitics
+from captk_engines.decoding.words import fold_case
 
 _LEAST_WORDS = 2  # Beside the slot, in a caption that has been cut short.
 
@@ -19,12 +21,16 @@ class Mention(NamedTuple):
 
 
 class Rewriter:
-    def __init__(self, names: Sequence[Name], vocabulary: Vocabulary) -> None:
+    def __init__(self, names: Sequence[Name], vocabulary: Vocabulary, translation: Translation) -> None:
         spelt: dict[tuple[str, bool], list[int]] = {}
         for row, name in enumerate(names):
             if name.group not in ("person", "picture"):
-                for text, several in {name.many: True, name.word: False}.items():
-                    spelt.setdefault((text.replace(" ", ""), several), []).append(row)  # "hotdog" is "hot dog".
+                own = translated(name, translation)
+                for text, several in {own.many: True, own.word: False}.items():
+                    for spelling in _spellings(text):
+                        spelt.setdefault((spelling, several), []).append(row)
+        people = [text for key, own in translation.items() if key.endswith("|person") for text in own]
+        self._people = {spelling for text in people for spelling in _spellings(text)} or english.PEOPLE
         self._spelt = {key: tuple(rows) for key, rows in spelt.items() if key[0]}
         heads = {text.split()[-1] for name in names for text in (name.one, name.many) if text}
         self.things = (heads | english.LEFTOVERS) - english.SETTINGS - english.PEOPLE
@@ -39,13 +45,16 @@ class Rewriter:
                 Mention(rows, start, end, several)
                 for end in range(min(len(words), start + MOST_WORDS - 1), start, -1)
                 for several in (False, True)
-                if (rows := self._spelt.get(("".join(words[start:end]), several)))
+                if (rows := self._spelt.get((fold_arabic("".join(words[start:end])), several)))
                 and (end - start == 1 or words[start] not in english.DETERMINERS | english.LINKS)
             )
             mention = next(spans, None)
             if mention:
                 yield mention
             start = mention.end if mention else start + 1
+
+    def has_people(self, words: Sequence[str]) -> bool:
+        return not self._people.isdisjoint(map(fold_arabic, words))
 
     def rewrite(self, words: Sequence[str], mention: Mention) -> list[str] | None:
         """The slot takes the whole noun phrase, and only people come before it.
@@ -71,6 +80,12 @@ class Rewriter:
         while after and after[-1] in self._dangling:
             after.pop()
         return [*before, SLOT, *after] if cut is None or len(before) + len(after) >= _LEAST_WORDS else None
+
+
+def _spellings(text: str) -> set[str]:
+    """Without spaces, so that "hotdog" is "hot dog"."""
+    joined = fold_arabic(fold_case(text)).replace(" ", "")
+    return {joined} | with_clitics(joined)
 
 
 def _phrase_start(words: Sequence[str], noun: int) -> int | None:

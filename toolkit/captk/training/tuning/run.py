@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +24,11 @@ from captk.training.device import training_device
 from captk.training.division import Data, Division, read_datasets
 from captk.training.fit import LIKELIHOOD, Trainer, caption_photos
 from captk.training.folder import SKIPPED, UNFINISHED, claimed, finish, run_record
+from captk.training.naming.judge import fit_judge
+from captk.training.naming.presence import trust_wording
 from captk.training.photos import FusedFeatures, TrainingPhoto
 from captk.training.resume import Progress
+from captk.training.support import Support
 from captk.training.tuning.rehearsal import Rehearsal
 from captk.training.tuning.widen import widen_decoder, widen_namer
 from captk_calibration.record import read_calibration
@@ -129,6 +131,10 @@ def _tune(
         if namer:
             vectors = _familiar(namer.cpu(), vocabulary, features, photos)
             namer = widen_namer(namer, decoder, vocabulary, vectors)
+            support = Support(vocabulary, photos, namer.judged)
+            if namer.presence:
+                trust_wording(namer.presence, support, photos, decoder.pooled_norm(features.pooled(photos)))
+            fit_judge(namer, decoder, features, held_out, support)
         after = _cider(vocabulary, decoder, namer, features, held_out)
 
     weights = decoder_bytes(decoder, namer)
@@ -156,13 +162,12 @@ def _familiar(
     namer: Namer, vocabulary: Vocabulary, features: FusedFeatures, photos: Sequence[TrainingPhoto]
 ) -> dict[str, Tensor]:
     """The namer's `vectors`, with what `Familiar` needs of these photos."""
-    seen = [namer.vector(features.read(batch, torch.device("cpu"))[0]) for batch in batched(photos, 256, strict=False)]
     first_new = len(namer.vocabulary.words) - 1
     uses: dict[int, list[int]] = {}
     for index, photo in enumerate(photos):
         for id in sorted({id for words in photo.words for id in vocabulary.encode(words) if id >= first_new}):
             uses.setdefault(id, []).append(index)
-    return with_familiar(namer.vectors, torch.cat(seen) - namer.voter.mean, uses)
+    return with_familiar(namer.vectors, namer.vector(features.pooled(photos)) - namer.voter.mean, uses)
 
 
 def _cider(

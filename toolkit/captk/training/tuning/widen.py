@@ -30,7 +30,7 @@ def widen_namer(namer: Namer, decoder: Decoder, vocabulary: Vocabulary, vectors:
 
     No new word may stand beside a name: it is likely to be another thing, which the photo's only looks like.
     """
-    wider = Namer(namer.names, vectors, decoder, vocabulary, namer.start, namer.eagerness)
+    wider = Namer(namer.names, vectors, decoder, vocabulary, namer.start, namer.recipe, namer.judged, namer.translation)
     state, added = namer.state_dict(), len(wider.vocabulary.words) - len(namer.vocabulary.words)
     for key in ("bias", "usable", "of_people", "leads"):  # Each ends with the slot's value.
         state[key] = torch.cat([state[key][:-1], state[key].new_zeros(added), state[key][-1:]])
