@@ -7,7 +7,7 @@ from itertools import batched
 import numpy as np
 
 from captk_engines.bundles.manifest import SLOT, Check
-from captk_engines.decoding.decode import Runner
+from captk_engines.decoding.decode import Runner, confidence_of
 from captk_engines.decoding.search_options import SearchOptions
 from captk_engines.images import Pixels
 
@@ -42,7 +42,10 @@ def collect(runner: Runner, photos: Iterable[Sequence[Pixels]], beam: int = 3) -
         if runner.bundle.manifest.has_confidence:
             slot = runner.bundle.words.index(SLOT)
             names += [runner.text(row[row > slot].tolist()) for row in tokens]
-            confidences += runner.backend.findings()["confidence"].tolist()
+            found = runner.backend.findings().items()
+            confidences += [
+                confidence_of(row, {name: own[n] for name, own in found}) or 0 for n, row in enumerate(tokens)
+            ]
     return Outputs(np.concatenate(features), captions, names, confidences)
 
 

@@ -113,7 +113,7 @@ class Runner:
         names = self.bundle.tags
         tags = tuple(names[id] for id in found["tags"].tolist() if 0 < id < len(names)) if "tags" in found else ()
         ranked = [
-            Caption(self.text(row.tolist()), score, (), _confidence(row, found), tags)
+            Caption(self.text(row.tolist()), score, (), confidence_of(row, found), tags)
             for row, score in zip(tokens, scores, strict=False)
             if score > IMPOSSIBLE / 2
         ]
@@ -122,7 +122,7 @@ class Runner:
         return replace(ranked[0], alternatives=tuple(ranked[1:])).with_vector(found.get(VECTOR))
 
 
-def _confidence(tokens: np.ndarray, found: Mapping[str, np.ndarray]) -> float | None:
+def confidence_of(tokens: np.ndarray, found: Mapping[str, np.ndarray]) -> float | None:
     """The photo's, times each word's chance. The words of names, whose ids come last, have none of their own."""
     if "confidence" not in found:
         return None

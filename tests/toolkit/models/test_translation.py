@@ -5,6 +5,8 @@ import pytest
 import captk
 from captk.data.translation import read_translation
 from captk.store.names import SHIPPED_LIST, Name, as_spoken, parse_names
+from captk.store.vocabulary import Vocabulary, split_words
+from captk.training.naming.sentences import Rewriter
 from tests import named_shapes, shapes
 
 TABLE = """name\tgroup\tone\tmany
@@ -18,6 +20,7 @@ food\t\tEssen
 clothing\t\tKleidung
 an object\t\tein Ding\tDinge
 an animal\t\tein Tier\tTiere
+a man\tperson\tMann\tMänner
 a bat\t\teine Fledermaus
 a bat\tobject\tein Schläger
 """
@@ -56,6 +59,7 @@ def test_a_table_as_a_spreadsheet_saves_it_is_the_same_table(tmp_path, text, enc
     [
         (TABLE.replace("name\t", "english\t"), "no header"),
         (TABLE.replace("someone\t\tjemand\n", ""), "needs a row for each of these too: someone"),
+        (TABLE.replace("\tperson", "\t"), "group person"),
         (TABLE + "a bat\t\tein Stock\n", "give a bat once"),
         (TABLE.replace("{} freigestellt", "freigestellt"), "plain background once"),
     ],
@@ -63,6 +67,15 @@ def test_a_table_as_a_spreadsheet_saves_it_is_the_same_table(tmp_path, text, enc
 def test_a_faulty_table_is_refused_by_its_cause(tmp_path, text, cause):
     with pytest.raises(captk.CaptkError, match=cause):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("one", "caption"),
+    [("Mann", "Ein Mann läuft"), ("un homme", "voici un homme"), ("男人", "一个男人在跑"), ("رجل", "كلب والرجل")],
+)
+def test_people_are_found_in_captions_of_any_script(one, caption):
+    rewriter = Rewriter([], Vocabulary((), (), (), 20), {"a man|person": (one, "")})
+    assert rewriter.has_people(split_words(caption)) and not rewriter.has_people(split_words("a man"))
 
 
 def test_the_arabic_table_names_thousands_of_things_in_the_right_sense():

@@ -13,7 +13,7 @@ from captk.models.model import CaptionModel
 from captk.models.naming import familiar
 from captk.store.checkpoint import Checkpoint
 from captk.store.locate import SHIPPED
-from captk.training.division import Division
+from captk.training.splits import Division
 from captk.training.tuning import rehearsal
 from captk.training.tuning.run import _calibration_of
 from captk_calibration.record import Calibration, read_calibration

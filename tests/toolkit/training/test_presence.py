@@ -11,7 +11,7 @@ from captk.models.model import CaptionModel
 from captk.store.locate import find_checkpoint
 from captk.store.vocabulary import Vocabulary
 from captk.training.photos import TrainingPhoto
-from captk.training.support import Support
+from captk.training.word_support import Support
 from captk_engines.images import load_pixels
 from tests import shapes
 

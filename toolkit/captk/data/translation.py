@@ -43,4 +43,6 @@ def read_translation(name: str) -> Translation:
             )
     if missing := [text for text in (*FORMS[1:], *VAGUE.values()) if f"{text}|" not in table]:
         raise CaptkError(f"{path} needs a row for each of these too: {', '.join(missing)}")
+    if not any(key.endswith("|person") for key in table):
+        raise CaptkError(f"{path} needs rows of the group person, with the captions' words for a man, a girl and so on")
     return table

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from captk.models.decoders.base import Decoder, Memory
 from captk.models.naming.slot import Slot
-from captk.models.top import look_up, top_words
+from captk.models.top_k import look_up, top_words
 from captk.store.vocabulary import BOUNDARY, UNKNOWN, Vocabulary
 from captk_engines.bundles.manifest import SLOT
 from captk_engines.decoding.search_options import IMPOSSIBLE

@@ -28,7 +28,9 @@ class ScoredCaption(BaseModel):
 
 
 class CaptionResponse(ScoredCaption):
-    confidence: float | None = Field(description="The chance that the caption is right. Null if the model has none.")
+    confidence: float | None = Field(
+        description="The chance that the main subject is right. Null if the model has none."
+    )
     tags: tuple[str, ...] = Field(description="What is surely in the photo, surest first, with broader words.")
     milliseconds: float = Field(description="From the end of the upload to the caption, with any wait in the queue.")
     alternatives: list[ScoredCaption] = Field([], exclude_if=lambda others: not others, description="With n_best.")

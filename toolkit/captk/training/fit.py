@@ -20,7 +20,7 @@ from captk.training.device import autocast, training_device
 from captk.training.likelihood import IGNORED, cross_entropy, predict
 from captk.training.photos import FusedFeatures, TrainingPhoto
 from captk.training.resume import Progress
-from captk.training.support import Support
+from captk.training.word_support import Support
 from captk_engines.progress import log, progress
 
 LIKELIHOOD, SELF_CRITICAL = "likelihood", "self-critical"

@@ -10,8 +10,8 @@ from filelock import FileLock, Timeout
 
 from captk.store.checkpoint import ADAPTER, CALIBRATION, RECORD, WEIGHTS, Checkpoint, Record
 from captk.store.model_card import write_checkpoint_card
-from captk.training.division import Division
 from captk.training.resume import Progress
+from captk.training.splits import Division
 from captk_engines.bundles.bundle import MANIFEST
 from captk_engines.errors import CaptkError
 from captk_engines.storage import remove_drafts, staged, write_json, write_whole

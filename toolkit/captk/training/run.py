@@ -20,14 +20,14 @@ from captk.store.locate import find_checkpoint
 from captk.store.recipe import Recipe, load_recipe
 from captk.store.vocabulary import Vocabulary
 from captk.training.adaptation.run import starting_adapter, train_adapter
-from captk.training.division import Data, Division, read_datasets
 from captk.training.fit import Trainer, caption_photos
 from captk.training.folder import SKIPPED, UNFINISHED, UNFINISHED_ADAPTER, claimed, finish, run_record
 from captk.training.naming.fit import fit_namer, is_english
 from captk.training.naming.judge import fit_judge
 from captk.training.photos import FusedFeatures, TrainingPhoto
 from captk.training.resume import Progress
-from captk.training.support import Support
+from captk.training.splits import Data, Division, read_datasets
+from captk.training.word_support import Support
 from captk_engines.progress import log
 
 _TEACHER_COPIES = 2  # Beside five captions by people.

@@ -8,8 +8,14 @@ from torch import Tensor, nn
 from captk.models.naming.phrases import Groups
 from captk.models.naming.voter import Evidence, Vote
 
-_EVIDENCE = (*Evidence._fields, "people", "picture", "bias")
-FLAGS = len(_EVIDENCE) - len(Evidence._fields)
+# The evidence, with about how far each part varies between photos.
+SPREADS = dict.fromkeys(Evidence._fields, 2.5) | {
+    "near": 0.15,
+    "usual": 0.1,
+    "people": 1.0,
+    "picture": 1.0,
+    "bias": 1.0,
+}
 # Fitting starts from these. Checkpoints of formats 1 and 2 hold none of their own, and keep them.
 _START = (
     {"score": 0.33, "share": 0.5, "excess": 0.25, "known": -0.82, "near": -12.65, "usual": -13.05, "people": -2.1,
@@ -38,7 +44,7 @@ class Judge(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("weights", torch.tensor([[own.get(key, 0.0) for key in _EVIDENCE] for own in _START]))
+        self.register_buffer("weights", torch.tensor([[own.get(key, 0.0) for key in SPREADS] for own in _START]))
 
     def forward(self, vote: Vote, group: Groups, people: Tensor, eagerness: float, familiar: Tensor | None) -> Verdict:
         # As a matrix product, it would be quantised.
@@ -48,6 +54,6 @@ class Judge(nn.Module):
         named = ((use > -eagerness) & ~group.person) | drawing | group.picture
         if familiar is not None:
             named = named & ~familiar
-        right = name + self.weights[1, _EVIDENCE.index("share")] * (vote.shares - vote.evidence.share)
+        right = name + self.weights[1, Evidence._fields.index("share")] * (vote.shares - vote.evidence.share)
         style = drawing.to(torch.int32) + 2 * cut_out.to(torch.int32)
         return Verdict(named, style, torch.where(named, name, decoder).sigmoid(), right)

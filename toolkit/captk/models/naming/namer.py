@@ -17,7 +17,7 @@ from captk.models.naming.slot import NAMING
 from captk.models.naming.tags import SURE, Tagger
 from captk.models.naming.taught import TaughtNames, Teaching
 from captk.models.naming.voter import Vote, Voter, animal_penalty
-from captk.models.top import look_up
+from captk.models.top_k import look_up
 from captk.store.names import Name, Translation, as_spoken
 from captk.store.recipe import Recipe
 from captk.store.vocabulary import BOUNDARY, Vocabulary

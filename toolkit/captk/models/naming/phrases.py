@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from captk.models.naming.slot import NO_NAME
-from captk.models.top import look_up
+from captk.models.top_k import look_up
 from captk.store.names import FORMS, MOST_WORDS, VAGUE, Name, Translation, lineage, translated
 
 _OBJECTS = ("object", "animal", "plant", "vehicle")

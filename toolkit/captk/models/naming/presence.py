@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from captk.models.decoders.base import Dropout
-from captk.models.top import look_up, top_values
+from captk.models.top_k import look_up, top_values
 
 JUDGED_WORDS = 3072
 _RANK = 128

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from captk.models.decoders.base import Memory
-from captk.models.top import look_up
+from captk.models.top_k import look_up
 from captk.store.vocabulary import BOUNDARY
 
 NAMING = ("names", "name_lengths", "steering")  # What the encoder graph gives each step beside the memory.

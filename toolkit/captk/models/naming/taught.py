@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from captk.models.naming.phrases import Phrases
-from captk.models.top import look_up
+from captk.models.top_k import look_up
 from captk.store.names import Name, Translation
 
 PER_LOGIT = 0.02  # The similarity that one of SigLIP's logits is worth.
@@ -109,5 +109,6 @@ class TaughtNames(nn.Module):
     def offer(self, seen: Sighting, style: Tensor, names: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """The listed phrases with the taught one before them, so that banning it leaves what the model said before."""
         own, own_lengths = self.phrases(seen.which, torch.zeros_like(seen.found), style, seen.found)
-        names = functional.pad(names, (0, own.shape[2] - names.shape[2]))
+        width = max(own.shape[2], names.shape[2])
+        own, names = (functional.pad(part, (0, width - part.shape[2])) for part in (own, names))
         return torch.cat([own[:, :1], names], 1), torch.cat([own_lengths[:, :1], lengths], 1)

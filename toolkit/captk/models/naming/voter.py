@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from captk.models.top import look_up, top_values
+from captk.models.top_k import look_up, top_values
 from captk.store.names import Name, lineage
 
 SCENES = 128  # Centres of the training photos, by which a photo is known to be like them or not.

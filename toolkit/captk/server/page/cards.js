@@ -97,7 +97,7 @@ function fill(card, entry) {
     part("field").dataset.text = part("caption").value; // A hidden copy, which makes the field as tall as its text.
     part("field").dir = direction(textOf(entry));
     part("time").textContent = `${Math.round(milliseconds)} ms`;
-    const chance = `The chance that the caption is right: about ${Math.round(confidence * 100)}%`;
+    const chance = `The chance that the main subject is right: about ${Math.round(confidence * 100)}%`;
     part("confidence").title = entry.correction == null ? chance : "";
   }
   const image = card.querySelector("img");

@@ -19,7 +19,7 @@ from captk.training.naming import english
 from captk.training.naming.presence import fit_flag, fit_presence, fit_tags
 from captk.training.naming.sentences import Rewriter
 from captk.training.photos import FusedFeatures, TrainingPhoto
-from captk.training.support import Support
+from captk.training.word_support import Support
 from captk_engines.bundles.manifest import SLOT
 from captk_engines.progress import log, progress
 
@@ -80,7 +80,7 @@ def fit_namer(
         words[words.index(SLOT) - 1] for example in examples for words in example.captions if words[0] != SLOT
     )
     namer.leads.copy_(torch.tensor([before[word] >= least for word in namer.vocabulary.words]))
-    namer.usable[BOUNDARY] = namer.leads[BOUNDARY] = 1
+    namer.usable[BOUNDARY] = namer.usable[-1] = namer.leads[BOUNDARY] = 1
     namer.of_people.copy_(torch.tensor([word in english.PEOPLE for word in namer.vocabulary.words]))
     if examples:
         loss = _teach(namer.to(device), decoder.to(device), features, examples)

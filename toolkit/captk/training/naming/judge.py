@@ -8,24 +8,25 @@ from torch.nn import functional
 
 from captk.models.decoders.base import Decoder
 from captk.models.model import search_step
-from captk.models.naming.confidence import FLAGS, evidence_of
+from captk.models.naming.confidence import SPREADS, evidence_of
 from captk.models.naming.namer import PEOPLE_SURE, Namer
 from captk.store.names import lineage
 from captk.training.fit import caption_photos
 from captk.training.naming.presence import mention_loss, minimise
 from captk.training.naming.sentences import Rewriter
 from captk.training.photos import FusedFeatures, TrainingPhoto
-from captk.training.support import Support
+from captk.training.word_support import Support
 
 _PULL = 10.0  # The loss, beside each photo's, of moving a logit by 1 from where it was. Few photos so change little.
 _NAME_BORNE = torch.tensor(0.85)  # The chance that a photo's captions hold a name that is right.
 _NEVER = -100.0  # An eagerness.
+_MOST_PHOTOS = 3000
 
 
 def fit_judge(
     namer: Namer, decoder: Decoder, features: FusedFeatures, photos: Sequence[TrainingPhoto], support: Support
 ) -> None:
-    namer.eagerness = _NEVER
+    photos, namer.eagerness = photos[:: -(-len(photos) // _MOST_PHOTOS)], _NEVER
     unnamed = caption_photos(search_step(decoder, support.vocabulary, namer), features, photos, namer)
     namer.eagerness = namer.recipe.name_eagerness
     pooled = features.pooled(photos)
@@ -36,18 +37,23 @@ def fit_judge(
     rewriter, rows = Rewriter(namer.names, namer.vocabulary, namer.translation), vote.row.tolist()
     labels = [_name_borne(rewriter, namer, row, photo) for row, photo in zip(rows, photos, strict=True)]
     known = torch.tensor([label is not None for label in labels]) & ~(group.person | group.picture)[:, 0]
+    if namer.familiar:  # These get no name, whatever the weights.
+        known &= ~namer.familiar(namer.vector(pooled) - namer.voter.mean)[0][:, 0]
     right = torch.tensor([float(bool(label)) for label in labels])
     heads = [_head(namer, row) for row in rows]
     adds = torch.tensor([all(namer.words[id] != head for id in ids) for head, ids in zip(heads, unnamed, strict=True)])
     said, (borne, if_right) = support.said(unnamed), support.of(photos)
     if presence:
         said, logits = said * presence.visible, presence(standardised)
+    else:  # An older model's confidence is in the subject alone, which is the first noun.
+        nouns = set(support.vocabulary.closing)
+        said = support.said([[next((id for id in ids if id in nouns), 0)] for ids in unnamed])
     all_borne, all_if_right = (borne**said).prod(1), (if_right**said).prod(1)
     gains, spoils = right * adds * (1 - all_borne), (1 - right) * all_borne  # What saying the name does.
 
-    spread = torch.cat([evidence[:, :-FLAGS].std(0, correction=0).clamp(min=0.05), torch.ones(FLAGS)])
+    spread = torch.tensor(list(SPREADS.values()))
     centre = torch.cat([evidence[:, :-1].mean(0), torch.zeros(1)])
-    to_weights = torch.diag(1 / spread)  # From changes that are measured in the evidence's own spread.
+    to_weights = torch.diag(1 / spread)  # From changes that are measured in the evidence's usual spread.
     to_weights[:, -1] -= centre / spread
     changes, word_change = torch.zeros_like(namer.judge.weights).requires_grad_(), torch.zeros(2, requires_grad=True)
 

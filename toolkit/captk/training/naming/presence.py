@@ -1,6 +1,7 @@
 """Fitting a namer's `Presence`."""
 
 from collections.abc import Callable, Sequence
+from itertools import batched
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,7 @@ from captk.models.naming.namer import Namer
 from captk.models.naming.presence import FREE, Presence
 from captk.training.naming.sentences import Rewriter
 from captk.training.photos import TrainingPhoto
-from captk.training.support import Support
+from captk.training.word_support import Support
 from captk_engines.progress import progress
 
 _EPOCHS, _BATCH, _RATE, _LEAST_STEPS = 10, 128, 3e-3, 200
@@ -21,13 +22,11 @@ _TAG_RANK = 40  # A tag's name is among so many that SigLIP sees best in its pho
 def fit_presence(namer: Namer, support: Support, photos: Sequence[TrainingPhoto], standardised: Tensor) -> None:
     assert namer.presence
     model, output = namer.presence, namer.presence.output
-    borne, if_right = (
-        torch.cat(parts).half() for parts in zip(*(support.of([photo]) for photo in photos), strict=True)
-    )
+    borne = sum(support.of(part)[0].sum(0) for part in batched(photos, _BATCH, strict=False)) + torch.tensor(0.5)
     with torch.no_grad():
         model.visible.copy_(support.visible)
         nn.init.zeros_(output.weight)
-        output.bias.copy_(((borne.float().sum(0) + 0.5) / (len(photos) + 1)).logit())
+        output.bias.copy_((borne / (len(photos) + 1)).logit())
     groups = [
         {"params": [model.reduce.weight, output.weight], "weight_decay": 0.05},
         {"params": [model.reduce.bias, output.bias], "weight_decay": 0.0},
@@ -39,7 +38,9 @@ def fit_presence(namer: Namer, support: Support, photos: Sequence[TrainingPhoto]
     model.train()
     for rows in progress(steps, "presence", unit="step"):
         optimiser.zero_grad()
-        losses = mention_loss(functional.logsigmoid(model(standardised[rows])), borne[rows], if_right[rows])
+        losses = mention_loss(
+            functional.logsigmoid(model(standardised[rows])), *support.of([photos[row] for row in rows.tolist()])
+        )
         (losses @ model.visible).mean().backward()
         optimiser.step()
         schedule.step()
@@ -50,7 +51,7 @@ def trust_wording(presence: Presence, support: Support, photos: Sequence[Trainin
     """Stop judging the words that these photos' captions use where they are mostly not seen: that is their style."""
     uses, seen = torch.zeros(support.words), torch.zeros(support.words)
     for photo, own in zip(photos, standardised, strict=True):
-        ids, _ = support.used(photo)
+        ids = support.ids(photo)
         uses[ids] += 1
         seen[ids] += presence(own)[ids].sigmoid()
     presence.visible[(uses >= _LEAST_PHOTOS) & (seen < FREE * uses)] = 0

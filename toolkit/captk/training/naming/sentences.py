@@ -8,7 +8,7 @@ from captk.store.vocabulary import Vocabulary
 from captk.training.naming import english
 from captk_engines.bundles.manifest import SLOT
 from captk_engines.decoding.arabic import fold_arabic, with_clitics
-from captk_engines.decoding.words import fold_case
+from captk_engines.decoding.words import UNSPACED, fold_case
 
 _LEAST_WORDS = 2  # Beside the slot, in a caption that has been cut short.
 
@@ -31,6 +31,7 @@ class Rewriter:
                         spelt.setdefault((spelling, several), []).append(row)
         people = [text for key, own in translation.items() if key.endswith("|person") for text in own]
         self._people = {spelling for text in people for spelling in _spellings(text)} or english.PEOPLE
+        self._people_lengths = range(1, MOST_WORDS if translation else 2)
         self._spelt = {key: tuple(rows) for key, rows in spelt.items() if key[0]}
         heads = {text.split()[-1] for name in names for text in (name.one, name.many) if text}
         self.things = (heads | english.LEFTOVERS) - english.SETTINGS - english.PEOPLE
@@ -45,7 +46,7 @@ class Rewriter:
                 Mention(rows, start, end, several)
                 for end in range(min(len(words), start + MOST_WORDS - 1), start, -1)
                 for several in (False, True)
-                if (rows := self._spelt.get((fold_arabic("".join(words[start:end])), several)))
+                if (rows := self._spelt.get((_joined(words[start:end]), several)))
                 and (end - start == 1 or words[start] not in english.DETERMINERS | english.LINKS)
             )
             mention = next(spans, None)
@@ -54,7 +55,8 @@ class Rewriter:
             start = mention.end if mention else start + 1
 
     def has_people(self, words: Sequence[str]) -> bool:
-        return not self._people.isdisjoint(map(fold_arabic, words))
+        spans = (words[start : start + length] for start in range(len(words)) for length in self._people_lengths)
+        return not self._people.isdisjoint(map(_joined, spans))
 
     def rewrite(self, words: Sequence[str], mention: Mention) -> list[str] | None:
         """The slot takes the whole noun phrase, and only people come before it.
@@ -82,10 +84,13 @@ class Rewriter:
         return [*before, SLOT, *after] if cut is None or len(before) + len(after) >= _LEAST_WORDS else None
 
 
-def _spellings(text: str) -> set[str]:
+def _joined(words: Sequence[str]) -> str:
     """Without spaces, so that "hotdog" is "hot dog"."""
-    joined = fold_arabic(fold_case(text)).replace(" ", "")
-    return {joined} | with_clitics(joined)
+    return fold_arabic("".join(word.removeprefix(UNSPACED) for word in words))
+
+
+def _spellings(text: str) -> set[str]:
+    return {joined := _joined(fold_case(text).split())} | with_clitics(joined)
 
 
 def _phrase_start(words: Sequence[str], noun: int) -> int | None:

@@ -54,7 +54,7 @@ def teach(
     folders = [] if folder is None else read_example_folders(Path(folder), out)
     with claimed(out, overwrite, source), torch.no_grad():
         namer, encoder = _parts(source)
-        things = Things(Teaching.unpack(namer.vectors), Speller(namer.names))
+        things = Things(Teaching.unpack(namer.vectors), Speller(namer.spoken, english=not namer.translation))
         things.add_folders(folders)
         things.drop_shared(folders)
         if not (things.add_names(wordings) or folders) or not any(things):

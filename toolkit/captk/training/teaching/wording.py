@@ -59,7 +59,8 @@ def key_of(phrase: str) -> str:
 class Speller:
     """Gives a name its article, going by how the model's own names are said."""
 
-    def __init__(self, names: Sequence[Name]) -> None:
+    def __init__(self, names: Sequence[Name], english: bool = True) -> None:
+        self._english = english
         self._listed = {name.many: name.many for name in names} | {name.word: name.one for name in names}
         self._articles = {name.word.split()[0]: name.one.split()[0] for name in names if name.word != name.one}
 
@@ -69,7 +70,7 @@ class Speller:
     def phrase(self, wording: Wording) -> str:
         """A name with a capital, or in a script without them, is a proper name. Others are counted things."""
         text = wording.text
-        if wording.settled or not text.islower() or not regex.match(r"[\p{Latin}\d]", text):
+        if wording.settled or not self._english or not text.islower() or not regex.match(r"[\p{Latin}\d]", text):
             return text
         if phrase := self.listed(text):
             return phrase

@@ -21,16 +21,16 @@ from captk.store.locate import Model, checkpoint_name, find_checkpoint, find_fol
 from captk.store.recipe import Recipe, load_recipe
 from captk.store.vocabulary import Vocabulary
 from captk.training.device import training_device
-from captk.training.division import Data, Division, read_datasets
 from captk.training.fit import LIKELIHOOD, Trainer, caption_photos
 from captk.training.folder import SKIPPED, UNFINISHED, claimed, finish, run_record
 from captk.training.naming.judge import fit_judge
 from captk.training.naming.presence import trust_wording
 from captk.training.photos import FusedFeatures, TrainingPhoto
 from captk.training.resume import Progress
-from captk.training.support import Support
+from captk.training.splits import Data, Division, read_datasets
 from captk.training.tuning.rehearsal import Rehearsal
 from captk.training.tuning.widen import widen_decoder, widen_namer
+from captk.training.word_support import Support
 from captk_calibration.record import read_calibration
 from captk_engines.backends.base import Unavailable
 from captk_engines.bundles.bundle import Bundle

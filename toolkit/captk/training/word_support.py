@@ -24,7 +24,7 @@ class Support:
     def __init__(self, vocabulary: Vocabulary, photos: Sequence[TrainingPhoto], words: int = 0) -> None:
         """It covers the first `words` of the vocabulary."""
         self.vocabulary, self.words = vocabulary, words or min(len(vocabulary.words), JUDGED_WORDS)
-        used = [self.used(photo) for photo in photos]
+        used = [self._used(photo) for photo in photos]
         together, pairs, uses = torch.zeros(self.words, self.words), torch.zeros(self.words), torch.zeros(self.words)
         for ids, held in used:
             counts = held.sum(0)
@@ -48,15 +48,19 @@ class Support:
         told = (agreed.clamp(max=0.95).logit() - usual.logit() > _LEAST_LIFT) | (pairs == 0)
         self.visible = told & (self._borne > _LEAST_BORNE)
 
-    def used(self, photo: TrainingPhoto) -> tuple[Tensor, Tensor]:
-        """The ids of a photo's words, and (captions, ids) with 1 where a caption holds one."""
-        captions = [set(self.vocabulary.encode(words)) for words in photo.words]
-        ids = [0, *sorted({id for own in captions for id in own if len(CONTROL_TOKENS) <= id < self.words})]
-        return torch.tensor(ids), torch.tensor([[id > 0 and id in own for id in ids] for own in captions]).float()
+    def ids(self, photo: TrainingPhoto) -> Tensor:
+        """Of a photo's words, after a 0."""
+        encoded = {id for words in photo.words for id in self.vocabulary.encode(words)}
+        return torch.tensor([0, *sorted(id for id in encoded if len(CONTROL_TOKENS) <= id < self.words)])
+
+    def _used(self, photo: TrainingPhoto) -> tuple[Tensor, Tensor]:
+        """Those ids, and (captions, ids) with 1 where a caption holds one."""
+        ids, captions = self.ids(photo), [set(self.vocabulary.encode(words)) - {0} for words in photo.words]
+        return ids, torch.tensor([[id in own for id in ids.tolist()] for own in captions]).float()
 
     def of(self, photos: Sequence[TrainingPhoto]) -> tuple[Tensor, Tensor]:
         """How far each word is borne out, and how far it would be if it were right. Both are (photos, words)."""
-        borne = torch.stack([self._bears[self.used(photo)[0]].amax(0) for photo in photos])
+        borne = torch.stack([self._bears[self.ids(photo)].amax(0) for photo in photos])
         captions = torch.tensor([[len(photo.example.captions)] for photo in photos])
         # People's choices are not independent, so each further caption adds less.
         return borne, 1 - (1 - self._borne) ** captions**0.75
