@@ -58,22 +58,18 @@ def test_names_confidences_vectors_and_tags_are_pythons(library, naming_bundle, 
 
 def test_each_words_chance_lowers_the_confidence_as_in_python(library, naming_bundle, tmp_path):
     with editing(shutil.copytree(naming_bundle, tmp_path / "bundle")) as edit:
-        fp32, count = edit.bundle.manifest.fp32, edit.bundle.words.index("<name>") + 8
+        fp32, count = edit.bundle.manifest.fp32, edit.bundle.words.index("<name>")
         model = onnx.load(edit.bundle.file(fp32.encoder))
-        extra = onnx.parser.parse_graph(f"""
-            chances (float[batch] confidence) => (float[batch, {count}] word_chances)
-            <int64[1] last = {{1}}, float[{count}] by_id = {{{", ".join(map(str, np.linspace(0.5, 1, count)))}}}>
-            {{ column = Unsqueeze(confidence, last)  word_chances = Mul(column, by_id) }}""")
-        for part in ("node", "initializer", "output"):
-            getattr(model.graph, part).extend(getattr(extra, part))
+        next(node for node in model.graph.node if "word_chances" in node.output).output[0] = "own_chances"
+        by_id = np.linspace(0.5, 1, count, dtype=np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(by_id, "by_id"))
+        model.graph.node.append(onnx.helper.make_node("Mul", ["own_chances", "by_id"], ["word_chances"]))
         encoder = edit.add_file("encoder.onnx", model.SerializeToString())
         edit.put_variant(replace(fp32, encoder=encoder, expected=replace(fp32.expected, outputs=None)))
-    manifest = json.loads((path := tmp_path / "bundle/manifest.json").read_text())
-    manifest["tensors"]["findings"].append({"name": "word_chances", "dtype": "float32", "shape": ["batch", count]})
-    path.write_text(json.dumps(manifest))
+    lowered = tmp_path / "bundle"
 
     arrays = [np.asarray(shapes.draw(colour, "white")) for colour in shapes.COLOURS]
-    with captk.Captioner.load(path.parent, "onnxruntime", "fp32") as python, Captioner(library, path.parent) as c:
+    with captk.Captioner.load(lowered, "onnxruntime", "fp32") as python, Captioner(library, lowered) as c:
         c.caption(arrays)
         assert c.confidences == pytest.approx([one.confidence for one in python.caption_many(arrays)], rel=1e-3)
     with Captioner(library, naming_bundle) as plain:
