@@ -5,7 +5,7 @@ The change is merged into the weights on loading, so the encoder costs nothing m
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -53,13 +53,18 @@ class Adapter(nn.Module):
         state = self.state_dict().items()
         return save({name: (value.half() if value.is_floating_point() else value).cpu() for name, value in state})
 
-    def changed_weights(self, model: nn.Module) -> dict[str, Tensor]:
-        """Every weight of `model`, whose layers are already cut, with its change."""
+    def factors(self, name: str) -> tuple[Tensor, Tensor]:
+        """The two matrices whose product is added to the weight `name`."""
+        key = name.replace(".", ":")
+        return self.get_parameter(f"{key}:up"), self.get_parameter(f"{key}:down")
+
+    def changed_weights(self, model: nn.Module, left_out: Container[str] = ()) -> dict[str, Tensor]:
+        """The weights of `model`, whose layers are already cut, with their changes."""
         own, changed = dict(self.named_parameters()), {}
         for name, weight in model.named_parameters():
-            key = name.replace(".", ":")
-            change = own[key] if key in own else own[f"{key}:up"] @ own[f"{key}:down"]
-            changed[name] = weight + change.view_as(weight)
+            if name not in left_out:
+                key = name.replace(".", ":")
+                changed[name] = weight + (own[key] if key in own else torch.mm(*self.factors(name))).view_as(weight)
         return changed
 
 

@@ -17,7 +17,7 @@ from captk.store.encoder_names import EncoderName
 from captk.store.locate import find_checkpoint
 from captk.store.names import NAMING_ENCODER, SHIPPED_VECTORS
 from captk.store.recipe import Recipe
-from captk.training.adaptation.student import choose_layers, distillation_loss, see
+from captk.training.adaptation.student import attach, choose_layers, distillation_loss, see
 from captk.training.adaptation.views import Views
 from captk.training.device import autocast, has_fast_bf16, training_device
 from captk.training.resume import Progress
@@ -54,23 +54,25 @@ def train_adapter(recipe: Recipe, photos: Sequence[Path], start: bytes, state: P
     teacher = load_encoder(name.source).to(device, torch.bfloat16 if has_fast_bf16(device) else torch.float32)
     names = _name_vectors().to(device) if name.source == NAMING_ENCODER else None
     with tempfile.TemporaryFile(dir=cache_dir("features")) as scratch:
-        views = Views(photos, teacher.size, scratch)
+        order = torch.randperm(len(photos))[: recipe.adapt_steps * recipe.adapt_batch]
+        views = Views([photos[index] for index in order], teacher.size, scratch)
         adapter = Adapter.from_bytes(start) if start else _blank_adapter(recipe, student, teacher, views, device)
         optimiser = torch.optim.AdamW(adapter.to(device).parameters(), betas=(0.9, 0.95), weight_decay=0, fused=True)
         if state.epochs:
             log.info(f"resuming the adapter after step {len(state.epochs) * _ROUND}")
             state.restore(adapter, optimiser)
         keep_layers(student, layers := adapter.layers.tolist())
+        changed_weights = attach(adapter, student)
         log.info(f"adapting {len(layers)} layers of {recipe.encoders[0]} on {len(views)} photos")
 
         def step(number: int) -> Tensor:
             done = (number + 0.5) / recipe.adapt_steps
             optimiser.param_groups[0]["lr"] = recipe.adapt_rate * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
-            batch = views.draw(recipe.adapt_batch, device)
+            batch = views.draw(range(number * recipe.adapt_batch, (number + 1) * recipe.adapt_batch), device)
             with torch.no_grad():
                 wanted = see(teacher, batch)
             with autocast(device):
-                found = see(student, batch, adapter)
+                found = see(student, batch, changed_weights())
             loss = distillation_loss(found, wanted, names)
             optimiser.zero_grad()
             loss.backward()
@@ -91,7 +93,7 @@ def train_adapter(recipe: Recipe, photos: Sequence[Path], start: bytes, state: P
 def _blank_adapter(recipe: Recipe, student: Encoder, teacher: Encoder, views: Views, device: torch.device) -> Adapter:
     layers = list(range(len(layer_stack(student).layers)))
     if 0 < recipe.adapt_layers < len(layers):
-        sample = views.draw(_CHOOSING_PHOTOS, device)
+        sample = views.draw(range(_CHOOSING_PHOTOS), device)
         layers = choose_layers(student, recipe.adapt_layers, sample, see(teacher, sample))
     return Adapter.blank(student, layers, recipe.adapt_rank)
 

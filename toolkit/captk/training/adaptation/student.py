@@ -1,10 +1,12 @@
 """The small encoder as a student of the same encoder at its own size."""
 
 import math
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional
 
@@ -22,10 +24,23 @@ class Features(NamedTuple):
     grid: Tensor  # (batch, channels, side, side)
 
 
-def see(encoder: Encoder, views: Tensor, adapter: Adapter | None = None) -> Features:
-    """With an `adapter`, the encoder's layers must already be cut."""
-    changed = adapter.changed_weights(encoder.model) if adapter else {}
-    weights = {f"model.{name}": weight for name, weight in changed.items()}
+def attach(adapter: Adapter, encoder: Encoder) -> Callable[[], dict[str, Tensor]]:
+    """Make the transformer's linear layers, already cut, add the adapter's product to their outputs.
+
+    That saves the gradients of their weights, a third of the work. The function returned gives the other weights.
+    """
+    attached = set()
+    for name, layer in layer_stack(encoder).named_modules(prefix="encoder"):
+        if isinstance(layer, nn.Linear):
+            attached.add(f"{name}.weight")
+            up, down = adapter.factors(f"{name}.weight")
+            layer.register_forward_hook(lambda _, given, output, up=up, down=down: output + given[0] @ down.T @ up.T)
+    return partial(adapter.changed_weights, encoder.model, attached)
+
+
+def see(encoder: Encoder, views: Tensor, changed: Mapping[str, Tensor] | None = None) -> Features:
+    """`changed` stand in for the model's weights of the same names."""
+    weights = {f"model.{name}": weight for name, weight in (changed or {}).items()}
     pooled, tokens = functional_call(encoder, weights, as_pixels(views, encoder.size))
     side = math.isqrt(tokens.shape[1])
     return Features(functional.normalize(pooled.float()), tokens[:, -side * side :].float().mT.unflatten(2, (side, -1)))

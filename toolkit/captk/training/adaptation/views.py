@@ -1,4 +1,4 @@
-"""Random views of photos. Teacher and student see the same one, so a few photos give many training examples."""
+"""Views of photos. Teacher and student see the same one, so a few photos give many training examples."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,10 +37,15 @@ class Views:
     def __len__(self) -> int:
         return len(self._photos)
 
-    def draw(self, count: int, device: torch.device) -> Tensor:
-        """(count, 3, size, size), from 0 to 255: cropped, mirrored and blended at random."""
+    def draw(self, numbers: range, device: torch.device) -> Tensor:
+        """(count, 3, size, size), from 0 to 255.
+
+        The first views are the photos in turn, as they are. Later ones are cropped, mirrored and blended at random.
+        """
+        count, turns = len(numbers), torch.tensor(numbers)
+        is_first = turns < len(self)
         chosen = torch.empty((count, *self._photos.shape[1:]), dtype=torch.uint8, pin_memory=device.type == "cuda")
-        torch.index_select(self._photos, 0, torch.randint(len(self), (count,)), out=chosen)
+        torch.index_select(self._photos, 0, turns.where(is_first, torch.randint(len(self), (count,))), out=chosen)
         photos = chosen.to(device, non_blocking=True).permute(0, 3, 1, 2).float()
 
         def uniform(low: float, high: float, *shape: int) -> Tensor:
@@ -52,11 +57,15 @@ class Views:
         crops = torch.cat([sides.diag_embed(), centres[..., None]], -1)
         grid = functional.affine_grid(crops, [count, 3, self.size, self.size], align_corners=False)
         views = functional.grid_sample(photos, grid, "bicubic", "border", align_corners=False).clamp(0, 255)
-        return views.lerp(views.roll(1, 0), uniform(0, 0.5, 1, 1, 1) * (uniform(0, 1, 1, 1, 1) < _BLENDED))
+        views = views.lerp(views.roll(1, 0), uniform(0, 0.5, 1, 1, 1) * (uniform(0, 1, 1, 1, 1) < _BLENDED))
+        return _resized(photos, self.size).where(is_first.to(device).view(-1, 1, 1, 1), views)
 
 
 def as_pixels(views: Tensor, size: int) -> Tensor:
-    """(batch, size, size, 3), shrunk with the filter that captioning uses."""
-    if size != views.shape[-1]:
-        views = functional.interpolate(views, size, mode="bicubic", antialias=True).clamp(0, 255)
-    return views.permute(0, 2, 3, 1)
+    """(batch, size, size, 3)."""
+    return _resized(views, size).permute(0, 2, 3, 1)
+
+
+def _resized(views: Tensor, size: int) -> Tensor:
+    """With the filter that captioning uses."""
+    return functional.interpolate(views, size, mode="bicubic", antialias=True).clamp(0, 255)

@@ -1,0 +1,67 @@
+"""Train the shipped models again.
+
+    python scripts/shipped/make.py OUT [MODEL ...] --coco train.json --flickr Flickr8k.token.txt --flickr-photos FOLDER
+        --arabic flickr8k-rev.txt --photos FOLDER
+
+Each model goes into a folder of OUT. The same command finishes a run that was killed, and skips what is done.
+"""
+
+import argparse
+import logging
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+import captk
+from captk.data import Dataset, Example, read_dataset
+from captk.data.dataset import SPLIT_NAMES
+
+MODELS = ("fast", "arabic", "default")  # arabic takes the adapter of fast.
+ADAPTERS = {
+    "fast": {"adapt_steps": 600, "adapt_batch": 8, "adapt_rate": 8e-4},
+    "default": {"adapt_steps": 300, "adapt_batch": 8, "adapt_rate": 5e-4},
+}
+
+
+def flickr8k(captions: Path, lists: Path, photos: Path) -> Dataset:
+    """Read from lines of `PHOTO#N<tab>CAPTION`. Some copies have lines for other photos, which are left out."""
+    said = defaultdict(list)
+    for line in captions.read_text(encoding="utf-8-sig").splitlines():
+        key, _, caption = line.partition("\t")
+        said[key.partition("#")[0]].append(caption)
+    examples = [
+        Example(name, photos / name, tuple(said[name]), SPLIT_NAMES[split])
+        for split in ("train", "dev", "test")
+        for name in (lists / f"Flickr_8k.{split}Images.txt").read_text().split()
+        if (photos / name).exists()
+    ]
+    return Dataset(tuple(examples), captions)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("models", nargs="*", choices=MODELS, help="all by default")
+    parser.add_argument("--coco", type=Path, required=True, help="COCO's captions, with `images` beside them")
+    parser.add_argument("--flickr", type=Path, required=True, help="Flickr8k's captions, beside its split lists")
+    parser.add_argument("--flickr-photos", type=Path, required=True)
+    parser.add_argument("--arabic", type=Path, required=True, help="Flickr8k-Rev's captions")
+    parser.add_argument("--photos", type=Path, required=True, help="what photos.py gathered")
+    options = parser.parse_args()
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+
+    flickr = partial(flickr8k, lists=options.flickr.parent, photos=options.flickr_photos)
+    for name in options.models or MODELS:
+        if (options.out / name / "checkpoint.json").exists():
+            continue
+        if name == "arabic":
+            data = [flickr(options.arabic)]
+            recipe = captk.load_recipe(name, adapter=str(options.out / "fast"))
+        else:
+            data = [read_dataset(options.coco), flickr(options.flickr)]
+            recipe = captk.load_recipe(name, adapter="", adapt_photos=[str(options.photos)], **ADAPTERS[name])
+        captk.train(data, options.out / name, recipe)
+
+
+if __name__ == "__main__":
+    main()
