@@ -49,6 +49,7 @@ def write_bundle(folder, encoder, describe=english, **changes):
     scales, width = vectors.abs().amax(1, keepdim=True).clamp(min=1e-6) / 127, vectors.shape[1]
     no_styles = -seen.float().mean(0).repeat(2, 1)
     tensors = {"levels": (vectors / scales).round().to(torch.int8), "scales": scales, "styles": no_styles}
+    tensors["colours"] = torch.zeros(14, width)  # No colour leads, but every runtime gets their operators.
     save_file(tensors | {"basis": torch.eye(width), "centre": torch.zeros(width)}, work / "vectors.safetensors")
     (work / "names.tsv").write_text(format_names([*NAMES.values()]))
 

@@ -17,7 +17,7 @@ from safetensors.numpy import save_file
 from wordnet import WordNet
 
 from captk.models.text_encoder import TextEncoder
-from captk.store.names import SHIPPED_LIST, SHIPPED_VECTORS, Name, format_names
+from captk.store.names import COLOURS, RIVAL_COLOURS, SHIPPED_LIST, SHIPPED_VECTORS, Name, format_names, with_article
 from captk_engines.cache import cache_dir
 
 _RANK = 384  # Half of SigLIP's width. The names hardly differ along the rest.
@@ -83,6 +83,12 @@ def text_vectors(prompts: Sequence[str]) -> np.ndarray:
         return np.stack([known[prompt] for prompt in prompts])
 
 
+def colour_directions() -> np.ndarray:
+    """What each colour adds to the vector of "an object"."""
+    prompts = [f"{with_article(colour)} object." for colour in (*COLOURS, *RIVAL_COLOURS)]
+    return text_vectors(prompts) - text_vectors(["an object."])
+
+
 def misread(things: Sequence[Thing], vectors: np.ndarray) -> set[str]:
     """Things whose word SigLIP takes for something else: its neighbours are of other sorts.
 
@@ -126,7 +132,7 @@ def main() -> None:
         return text_vectors([form.format(subject) for form in forms for subject in rules.SUBJECTS]).mean(0)
 
     styles = np.stack([style(forms) - style(rules.PHOTO) for forms in rules.STYLES])
-    save_file(compress(text_vectors(prompts)) | {"styles": styles}, SHIPPED_VECTORS)
+    save_file(compress(text_vectors(prompts)) | {"styles": styles, "colours": colour_directions()}, SHIPPED_VECTORS)
     SHIPPED_LIST.write_text(format_names(names), encoding="utf-8", newline="\n")
     print(f"{len(names)} names: {dict(Counter(name.group for name in names))}")
 

@@ -8,11 +8,12 @@ import pytest
 import torch
 
 import captk
+from captk.models.naming.colours import Colours
 from captk.models.naming.phrases import Phrases
 from captk.models.naming.slot import NO_NAME
 from captk.models.naming.tags import Tagger
-from captk.models.naming.voter import Voter
-from captk.store.names import MOST_WORDS, SHIPPED_LIST, Name, lineage, parse_names
+from captk.models.naming.voter import SCALE, Voter
+from captk.store.names import COLOURS, MOST_WORDS, RIVAL_COLOURS, SHIPPED_LIST, Name, lineage, parse_names
 from captk.store.vocabulary import Vocabulary
 from captk.training.naming.sentences import Rewriter
 from captk_calibration.compare import Outputs, collect, judge
@@ -148,6 +149,28 @@ def test_phrases_have_their_article_number_and_style(row, several, style, expect
     said = [" ".join(phrases.words[id - 10] for id in own[:n]) for own, (n,) in zip(ids[0], lengths[0], strict=True)]
     assert said == expected
     assert (phrases(*given, torch.tensor([[False]]))[1] == NO_NAME).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "logits", "expected"),
+    [
+        (Name("an umbrella", "umbrellas", -1, "object", 0), {"red": 5, "pink": 2}, "a red umbrella"),
+        (Name("a van", "vans", -1, "vehicle", 0), {"orange": 3}, "an orange van"),
+        (Name("a van", "vans", -1, "vehicle", 0), {"red": 5, "pink": 4}, None),
+        (Name("a van", "vans", -1, "vehicle", 0), {"yellow": 5, "gold": 9}, None),
+        (Name("a red carpet", "", -1, "object", 0), {"red": 5}, None),
+        (Name("scissors", "", -1, "object", 0), {"red": 5}, None),
+        (Name("a panda", "pandas", -1, "animal", 0), {"red": 5}, None),
+    ],
+)
+def test_a_made_thing_gets_its_colour_only_where_that_is_plain(name, logits, expected):
+    every, words = (*COLOURS, *RIVAL_COLOURS), name.one.split()
+    colours = Colours(torch.eye(len(every)) / SCALE, [name], len(words))
+    seen = torch.tensor([[float(logits.get(colour, 0)) for colour in every]])
+    phrase, length = torch.arange(len(words))[None], torch.tensor([[len(words)]])
+    ids, lengths = colours(seen, torch.tensor([0]), torch.tensor([[True]]), phrase, length)
+    said = " ".join([*words, *colours.words][id] for id in ids[0, 0, : lengths.item()])
+    assert (None if lengths.item() == NO_NAME else said) == expected
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,8 @@ NAMING_ENCODER = "google/siglip-base-patch16-224"  # Whose text encoder made the
 MOST_WORDS = 4  # In a phrase, with its article.
 MOST_TRANSLATED_WORDS = 8
 FORMS = ("{}", "a drawing of {}", "{} on a plain background")  # For a photo, then for each of the voter's STYLES.
+COLOURS = ("black", "white", "grey", "brown", "red", "orange", "yellow", "green", "blue", "purple", "pink", "silver")
+RIVAL_COLOURS = ("gold", "colourful")  # Never said: warm light looks gold. They keep the others from a guess.
 VAGUE = {
     "": "something", "person": "someone", "picture": "an image", "place": "a place", "food": "food",
     "clothing": "clothing", "object": "an object",
@@ -31,6 +33,10 @@ class Name(NamedTuple):
     @property
     def word(self) -> str:
         return self.one.removeprefix("a ").removeprefix("an ")
+
+
+def with_article(colour: str) -> str:
+    return f"an {colour}" if colour[0] in "aeiou" else f"a {colour}"
 
 
 def parse_names(text: str) -> list[Name]:

@@ -23,7 +23,8 @@ _START = (
     {"share": 0.57, "lead": 0.17, "people": -0.5, "picture": 1.5, "bias": -0.5},
     {"known": 0.95, "near": 3.0, "usual": 3.5, "people": 0.4, "bias": 3.3},
 )  # fmt: skip
-_DRAWING, _CUT_OUT = 1.5, -1.6  # The least logits of the two styles.
+DRAWING, _CUT_OUT = 1, 2  # A verdict's style.
+_LEAST_DRAWING, _LEAST_CUT_OUT = 1.5, -1.6  # Logits.
 
 
 class Verdict(NamedTuple):
@@ -49,11 +50,11 @@ class Judge(nn.Module):
     def forward(self, vote: Vote, group: Groups, people: Tensor, eagerness: float, familiar: Tensor | None) -> Verdict:
         # As a matrix product, it would be quantised.
         use, name, decoder = (evidence_of(vote, group, people)[:, None] * self.weights).sum(-1).split([1, 1, 1], 1)
-        drawing = (vote.styles[:, :1] > _DRAWING) & ~group.picture
-        cut_out = (vote.styles[:, 1:] > _CUT_OUT) & ~(drawing | group.picture | people)
+        drawing = (vote.styles[:, :1] > _LEAST_DRAWING) & ~group.picture
+        cut_out = (vote.styles[:, 1:] > _LEAST_CUT_OUT) & ~(drawing | group.picture | people)
         named = ((use > -eagerness) & ~group.person) | drawing | group.picture
         if familiar is not None:
             named = named & ~familiar
         right = name + self.weights[1, Evidence._fields.index("share")] * (vote.shares - vote.evidence.share)
-        style = drawing.to(torch.int32) + 2 * cut_out.to(torch.int32)
+        style = DRAWING * drawing.to(torch.int32) + _CUT_OUT * cut_out.to(torch.int32)
         return Verdict(named, style, torch.where(named, name, decoder).sigmoid(), right)

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from captk.models.decoders.base import Decoder, Dropout
-from captk.models.naming.confidence import Judge
+from captk.models.naming.colours import Colours
+from captk.models.naming.confidence import DRAWING, Judge
 from captk.models.naming.familiar import Familiar
-from captk.models.naming.phrases import Phrases
+from captk.models.naming.phrases import Phrases, offered_first
 from captk.models.naming.presence import Presence
 from captk.models.naming.slot import NAMING
 from captk.models.naming.tags import SURE, Tagger
@@ -64,6 +65,9 @@ class Namer(nn.Module):
         teaching = Teaching.unpack(vectors)
         self.taught = TaughtNames(teaching, words - 1, translation, len(self.phrases.words)) if teaching else None
         self.words += tuple(self.taught.phrases.words) if self.taught else ()
+        has_colours = "colours" in vectors and not translation
+        self.colours = Colours(vectors["colours"], names, len(self.words)) if has_colours else None
+        self.words += self.colours.words if self.colours else ()
         self.tagger = Tagger([*self.spoken, *(self.taught.names if self.taught else ())])
         self.person = next((row for row, name in enumerate(names) if name.one == "a person"), None)
         self.judge = Judge()
@@ -137,6 +141,10 @@ class Namer(nn.Module):
         verdict = self.judge(vote, group, someone, self.eagerness, familiar)
         several = (self.count(standardised, row) > 0) & (look_up(self.phrases.counted, row)[:, None] > 0)
         names, lengths = self.phrases(row, several, verdict.style, verdict.named)
+        if self.colours:  # With people there, the colour is often that of their clothes.
+            clear = ~(someone | several) & (verdict.style != DRAWING) & (verdict.right[:, :1] > 0)
+            coloured = self.colours(vector - self.voter.mean, row, clear, names[:, 0], lengths[:, 0])
+            names, lengths = offered_first(*coloured, names, lengths)
         # A translated name stands alone, so it needs no grammar.
         fixed, confidence = ((verdict.style > 0) | group.picture | bool(self.translation)).float(), verdict.confidence
         preference = torch.arange(verdict.right.shape[1], 0, -1, device=row.device).float()

@@ -11,8 +11,6 @@ from captk.models.naming.slot import NO_NAME
 from captk.models.top_k import look_up
 from captk.store.names import FORMS, MOST_WORDS, VAGUE, Name, Translation, lineage, translated
 
-_OBJECTS = ("object", "animal", "plant", "vehicle")
-
 
 class Groups(NamedTuple):
     person: Tensor  # (batch, 1), as is the other.
@@ -47,10 +45,12 @@ class Phrases(nn.Module):
             return texts.setdefault(text, len(texts))
 
         def vague(name: Name) -> Name:
-            return spoken(VAGUE["object"], "objects") if name.group in _OBJECTS else spoken(VAGUE[name.group])
+            text = VAGUE.get(name.group, VAGUE["object"])
+            return spoken(text, "objects" if text == VAGUE["object"] else "")
 
         def broader(name: Name) -> Name:
-            above = (names[row] for row in lineage(names, name.parent))
+            # A name with no translation has its parent's words, so the broader one is further up.
+            above = (names[row] for row in lineage(names, name.parent)[: None if translation else 1])
             return next((one for one in above if one.one not in ("", name.one)), vague(name))
 
         offers = [
@@ -106,3 +106,10 @@ class Phrases(nn.Module):
         layouts = functional.embedding(styles * (self.most_words + 1) + lengths, self.layouts)
         phrases = parts.gather(2, layouts.long())
         return phrases, torch.where(named, lengths + look_up(self.added, styles), NO_NAME)[..., None]
+
+
+def offered_first(phrase: Tensor, length: Tensor, phrases: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """`phrases` and their `lengths` with one more before them."""
+    width = max(phrase.shape[2], phrases.shape[2])
+    padded = [functional.pad(part, (0, width - part.shape[2])) for part in (phrase, phrases)]
+    return torch.cat(padded, 1), torch.cat([length, lengths], 1)

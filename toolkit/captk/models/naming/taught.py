@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from captk.models.naming.phrases import Phrases
+from captk.models.naming.phrases import Phrases, offered_first
 from captk.models.top_k import look_up
 from captk.store.names import Name, Translation
 
@@ -109,6 +109,4 @@ class TaughtNames(nn.Module):
     def offer(self, seen: Sighting, style: Tensor, names: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """The listed phrases with the taught one before them, so that banning it leaves what the model said before."""
         own, own_lengths = self.phrases(seen.which, torch.zeros_like(seen.found), style, seen.found)
-        width = max(own.shape[2], names.shape[2])
-        own, names = (functional.pad(part, (0, width - part.shape[2])) for part in (own, names))
-        return torch.cat([own[:, :1], names], 1), torch.cat([own_lengths[:, :1], lengths], 1)
+        return offered_first(own[:, :1], own_lengths[:, :1], names, lengths)
