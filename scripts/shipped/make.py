@@ -13,8 +13,9 @@ from functools import partial
 from pathlib import Path
 
 import captk
-from captk.data import Dataset, Example, read_dataset
+from captk.data import Dataset, Example
 from captk.data.dataset import SPLIT_NAMES
+from captk.store.checkpoint import CALIBRATION, RECORD
 
 MODELS = ("fast", "arabic", "default")  # arabic takes the adapter of fast.
 ADAPTERS = {
@@ -52,15 +53,15 @@ def main() -> None:
 
     flickr = partial(flickr8k, lists=options.flickr.parent, photos=options.flickr_photos)
     for name in options.models or MODELS:
-        if (options.out / name / "checkpoint.json").exists():
-            continue
-        if name == "arabic":
-            data = [flickr(options.arabic)]
-            recipe = captk.load_recipe(name, adapter=str(options.out / "fast"))
-        else:
-            data = [read_dataset(options.coco), flickr(options.flickr)]
-            recipe = captk.load_recipe(name, adapter="", adapt_photos=[str(options.photos)], **ADAPTERS[name])
-        captk.train(data, options.out / name, recipe)
+        out = options.out / name
+        if not (out / RECORD).exists():
+            if name == "arabic":
+                captk.train(flickr(options.arabic), out, captk.load_recipe(name, adapter=str(options.out / "fast")))
+            else:
+                recipe = captk.load_recipe(name, adapter="", adapt_photos=[str(options.photos)], **ADAPTERS[name])
+                captk.train([options.coco, flickr(options.flickr)], out, recipe)
+        if not (out / CALIBRATION).exists():
+            print(captk.calibrate(options.coco, out, limit=128).as_table())
 
 
 if __name__ == "__main__":

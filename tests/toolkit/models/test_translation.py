@@ -61,6 +61,7 @@ def test_a_table_as_a_spreadsheet_saves_it_is_the_same_table(tmp_path, text, enc
         (TABLE.replace("someone\t\tjemand\n", ""), "needs a row for each of these too: someone"),
         (TABLE.replace("\tperson", "\t"), "group person"),
         (TABLE + "a bat\t\tein Stock\n", "give a bat once"),
+        (TABLE.replace("\tobject", "\tthing"), "a bat has the group thing"),
         (TABLE.replace("{} freigestellt", "freigestellt"), "plain background once"),
     ],
 )

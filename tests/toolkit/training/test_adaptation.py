@@ -92,7 +92,7 @@ def test_further_photos_need_no_captions_and_held_out_ones_stay_out(recipe, data
     (more / "broken.jpg").write_bytes(b"no photo")
     seen, views = [], adaptation.Views
     monkeypatch.setattr(adaptation, "Views", lambda *given: seen.append(views(*given)) or seen[0])
-    recipe = captk.load_recipe(recipe, adapt_photos=str(more), adapt_steps=1, epochs=1)
+    recipe = captk.load_recipe(recipe, adapt_photos=str(more), adapt_steps=10, epochs=1)
     captk.train(dataset, tmp_path / "model", recipe)
     trained, held_out = captk.data.read_dataset(dataset).for_training(recipe.seed)
     assert held_out and len(seen[0]) == len({example.photo.read_bytes() for example in trained}) + 1

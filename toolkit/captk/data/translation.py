@@ -2,9 +2,10 @@
 
 import csv
 from pathlib import Path
+from typing import get_args
 
 from captk.data.records import read_text
-from captk.store.names import FORMS, MOST_TRANSLATED_WORDS, SHIPPED_LIST, VAGUE, Translation
+from captk.store.names import FORMS, MOST_TRANSLATED_WORDS, SHIPPED_LIST, VAGUE, Group, Translation
 from captk_engines.decoding.words import UNSPACED
 from captk_engines.errors import CaptkError
 
@@ -30,6 +31,8 @@ def read_translation(name: str) -> Translation:
         key, words = f"{english}|{group}".lower(), [*one.split(), *many.split()]
         if not (english and one) or row == header:
             continue
+        if group and group.lower() not in get_args(Group):
+            raise CaptkError(f"{path}: {english} has the group {group}; use one of {', '.join(get_args(Group))}")
         if (
             any(row[len(header) :])
             or max(len(one.split()), len(many.split())) > MOST_TRANSLATED_WORDS

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import batched
 
 import torch
@@ -65,6 +66,10 @@ class Trainer:
         ]
         self.batch = min(recipe.batch, max(2, len(photos) // _LEAST_STEPS))
 
+    @cached_property
+    def support(self) -> Support:
+        return Support(self.vocabulary, self.photos)
+
     def run(self, state: Progress) -> None:
         """Go on from `state`, saving it after each epoch. The decoder ends with the best epoch's weights."""
         if state.epochs:
@@ -75,8 +80,7 @@ class Trainer:
             self.reward = CiderD(
                 [[[*self.vocabulary.respelt(words), _END] for words in photo.words] for photo in self.photos]
             )
-            self.support = Support(self.vocabulary, self.photos) if self.recipe.invention_penalty else None
-            state.keep_last |= bool(self.support)  # CIDEr alone would choose an epoch that still guesses.
+            state.keep_last |= bool(self.recipe.invention_penalty)  # CIDEr would choose an epoch that still guesses.
             self._run_stage(state, SELF_CRITICAL, self.recipe.self_critical_epochs)
 
     def _run_stage(self, state: Progress, stage: str, epochs: int) -> None:
@@ -153,7 +157,7 @@ class Trainer:
         rewards = torch.tensor(
             [[self.reward.score(i, [*words, _END]) for words in own] for i, own in zip(indices, said, strict=True)]
         )
-        if self.support:
+        if self.recipe.invention_penalty:
             borne, if_right = self.support.of([self.photos[i] for i in indices])
             held = self.support.said([ids for own in beams for ids in own]).unflatten(0, rewards.shape)
             rewards -= self.recipe.invention_penalty * (held * ((1 - borne) * if_right)[:, None]).sum(-1)

@@ -27,7 +27,6 @@ from captk.training.naming.judge import fit_judge
 from captk.training.photos import FusedFeatures, TrainingPhoto
 from captk.training.resume import Progress
 from captk.training.splits import Data, Division, read_datasets
-from captk.training.word_support import Support
 from captk_engines.progress import log
 
 _TEACHER_COPIES = 2  # Beside five captions by people.
@@ -93,11 +92,12 @@ def _train(datasets: Sequence[Dataset], out: Path, recipe: Recipe, overwrite: bo
         photos, held_out = division.photos, division.held_out
         log.info(f"training on {len(photos)} photos and {len(vocabulary.words)} words; {len(held_out)} photos held out")
         _fit_statistics(decoder, features, photos)
-        Trainer(recipe, decoder, vocabulary, features, photos, held_out, taught).run(state)
+        trainer = Trainer(recipe, decoder, vocabulary, features, photos, held_out, taught)
+        trainer.run(state)
         torch.manual_seed(recipe.seed)
         if namer:
-            fit_namer(namer, decoder, features, photos, support := Support(vocabulary, photos))
-            fit_judge(namer, decoder, features, held_out, support)
+            fit_namer(namer, decoder, features, photos, trainer.support)
+            fit_judge(namer, decoder, features, held_out, trainer.support)
 
     weights = decoder_bytes(decoder, namer)
     model = {"recipe": recipe, "fingerprints": fingerprints, "vector_width": vector_width, "vocabulary": vocabulary}

@@ -5,6 +5,7 @@ makes it likely from the next: "surfer" bears out "surfboard", but "dog" no "fri
 """
 
 from collections.abc import Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -24,6 +25,7 @@ class Support:
     def __init__(self, vocabulary: Vocabulary, photos: Sequence[TrainingPhoto], words: int = 0) -> None:
         """It covers the first `words` of the vocabulary."""
         self.vocabulary, self.words = vocabulary, words or min(len(vocabulary.words), JUDGED_WORDS)
+        self.ids = cache(self._ids)  # Each epoch asks again.
         used = [self._used(photo) for photo in photos]
         together, pairs, uses = torch.zeros(self.words, self.words), torch.zeros(self.words), torch.zeros(self.words)
         for ids, held in used:
@@ -48,7 +50,7 @@ class Support:
         told = (agreed.clamp(max=0.95).logit() - usual.logit() > _LEAST_LIFT) | (pairs == 0)
         self.visible = told & (self._borne > _LEAST_BORNE)
 
-    def ids(self, photo: TrainingPhoto) -> Tensor:
+    def _ids(self, photo: TrainingPhoto) -> Tensor:
         """Of a photo's words, after a 0."""
         encoded = {id for words in photo.words for id in self.vocabulary.encode(words)}
         return torch.tensor([0, *sorted(id for id in encoded if len(CONTROL_TOKENS) <= id < self.words)])

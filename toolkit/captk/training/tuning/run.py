@@ -129,11 +129,12 @@ def _tune(
         for name, weight in decoder.cpu().requires_grad_(False).named_parameters():
             weight.lerp_(untuned[name], 1 - _KEPT_CHANGE)
         if namer:
-            vectors = _familiar(namer.cpu(), vocabulary, features, photos)
+            pooled = features.pooled(photos)
+            vectors = _familiar(namer.cpu(), vocabulary, pooled, photos)
             namer = widen_namer(namer, decoder, vocabulary, vectors)
             support = Support(vocabulary, photos, namer.judged)
             if namer.presence:
-                trust_wording(namer.presence, support, photos, decoder.pooled_norm(features.pooled(photos)))
+                trust_wording(namer.presence, support, photos, decoder.pooled_norm(pooled))
             fit_judge(namer, decoder, features, held_out, support)
         after = _cider(vocabulary, decoder, namer, features, held_out)
 
@@ -159,7 +160,7 @@ def _vocabulary_for(start: Checkpoint, photos: Sequence[TrainingPhoto]) -> Vocab
 
 
 def _familiar(
-    namer: Namer, vocabulary: Vocabulary, features: FusedFeatures, photos: Sequence[TrainingPhoto]
+    namer: Namer, vocabulary: Vocabulary, pooled: Tensor, photos: Sequence[TrainingPhoto]
 ) -> dict[str, Tensor]:
     """The namer's `vectors`, with what `Familiar` needs of these photos."""
     first_new = len(namer.vocabulary.words) - 1
@@ -167,7 +168,7 @@ def _familiar(
     for index, photo in enumerate(photos):
         for id in sorted({id for words in photo.words for id in vocabulary.encode(words) if id >= first_new}):
             uses.setdefault(id, []).append(index)
-    return with_familiar(namer.vectors, namer.vector(features.pooled(photos)) - namer.voter.mean, uses)
+    return with_familiar(namer.vectors, namer.vector(pooled) - namer.voter.mean, uses)
 
 
 def _cider(
