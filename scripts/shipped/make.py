@@ -1,21 +1,23 @@
-"""Train the shipped models again.
+"""Make the shipped models again: train each in a folder of WORK, calibrate and verify it, and put it into the package.
 
-    python scripts/shipped/make.py OUT [MODEL ...] --coco train.json --flickr Flickr8k.token.txt --flickr-photos FOLDER
-        --arabic flickr8k-rev.txt --photos FOLDER
-
-Each model goes into a folder of OUT. The same command finishes a run that was killed, and skips what is done.
+The same command finishes a run that was killed. README.md says where the data comes from.
 """
 
 import argparse
 import logging
+import shutil
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 import captk
 from captk.data import Dataset, Example
 from captk.data.dataset import SPLIT_NAMES
-from captk.store.checkpoint import CALIBRATION, RECORD
+from captk.store.checkpoint import ADAPTER, CALIBRATION, RECORD, WEIGHTS, Checkpoint
+from captk.store.locate import SHIPPED
+from captk_engines.storage import write_json
 
 MODELS = ("fast", "arabic", "default")  # arabic takes the adapter of fast.
 ADAPTERS = {
@@ -39,11 +41,20 @@ def flickr8k(captions: Path, lists: Path, photos: Path) -> Dataset:
     return Dataset(tuple(examples), captions)
 
 
+def ship(made: Checkpoint, name: str) -> None:
+    """With the recipe as users get it, which takes the adapter from the shipped model and names no folder."""
+    (folder := SHIPPED / name).mkdir(exist_ok=True)
+    for file in (WEIGHTS, ADAPTER, CALIBRATION):
+        shutil.copyfile(made.folder / file, folder / file)
+    write_json(folder / RECORD, replace(made.record, recipe=captk.load_recipe(name)))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("out", type=Path)
+    parser.add_argument("work", type=Path, metavar="WORK")
     parser.add_argument("models", nargs="*", choices=MODELS, help="all by default")
     parser.add_argument("--coco", type=Path, required=True, help="COCO's captions, with `images` beside them")
+    parser.add_argument("--val", type=Path, required=True, help="those of other photos, to verify INT8 on")
     parser.add_argument("--flickr", type=Path, required=True, help="Flickr8k's captions, beside its split lists")
     parser.add_argument("--flickr-photos", type=Path, required=True)
     parser.add_argument("--arabic", type=Path, required=True, help="Flickr8k-Rev's captions")
@@ -53,15 +64,22 @@ def main() -> None:
 
     flickr = partial(flickr8k, lists=options.flickr.parent, photos=options.flickr_photos)
     for name in options.models or MODELS:
-        out = options.out / name
+        out = options.work / name
         if not (out / RECORD).exists():
             if name == "arabic":
-                captk.train(flickr(options.arabic), out, captk.load_recipe(name, adapter=str(options.out / "fast")))
+                captk.train(flickr(options.arabic), out, captk.load_recipe(name, adapter=str(options.work / "fast")))
             else:
                 recipe = captk.load_recipe(name, adapter="", adapt_photos=[str(options.photos)], **ADAPTERS[name])
                 captk.train([options.coco, flickr(options.flickr)], out, recipe)
         if not (out / CALIBRATION).exists():
             print(captk.calibrate(options.coco, out, limit=128).as_table())
+        photos = (
+            [one.photo for one in flickr(options.arabic).for_evaluation("val")] if name == "arabic" else options.val
+        )
+        with captk.Captioner.load(out) as captioner:
+            backend = captioner.backend
+        print(captk.verify(photos, out, backend=backend, precision="int8").as_table())
+        ship(Checkpoint.open(out), name)
 
 
 if __name__ == "__main__":
