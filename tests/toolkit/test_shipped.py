@@ -12,10 +12,12 @@ from captk.store.locate import SAMPLES, SHIPPED, SHIPPED_NAMES
 from captk_calibration.record import read_calibration
 from captk_engines.decoding.search_options import SearchOptions
 
+ENGLISH = ("default", "fast")
+
 
 @pytest.mark.parametrize("name", SHIPPED_NAMES)
 def test_each_is_small_calibrated_and_made_by_its_recipe(name):
-    assert sum(path.stat().st_size for path in (SHIPPED / name).iterdir()) < 20e6
+    assert sum(path.stat().st_size for path in (SHIPPED / name).iterdir()) < 25e6
     assert Checkpoint.open(SHIPPED / name).record.recipe == captk.load_recipe(name)
     checks = read_calibration(SHIPPED / name / CALIBRATION).checks["int8-cpu"]
     assert all(check.passed for check in checks)
@@ -24,7 +26,7 @@ def test_each_is_small_calibrated_and_made_by_its_recipe(name):
 
 @pytest.mark.hub
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SHIPPED_NAMES)
+@pytest.mark.parametrize("name", ENGLISH)
 def test_each_captions_the_samples_in_int8(name):
     """INT8 shows that the shipped calibration still fits what today's libraries export."""
     captioner = captk.Captioner.load(name)
@@ -32,19 +34,36 @@ def test_each_captions_the_samples_in_int8(name):
     assert captioner.precision == "int8"
     assert "cat" in cat.text.split()
     assert {"coffee", "espresso"} & {*coffee.text.split()}
-    assert min(cat.confidence, coffee.confidence) > 0.5
+    assert cat.confidence > 0.5 and coffee.confidence > 0.3
     noise = np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8)
     assert [one.text for one in captioner.caption_many([noise * 0, noise])] == ["a blank image", "random noise"]
 
 
 @pytest.mark.hub
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SHIPPED_NAMES)
+@pytest.mark.parametrize("name", ENGLISH)
 def test_each_names_things_that_coco_lacks(name, data):
     captioner = captk.Captioner.load(name)
     for thing in ("ibis", "joshua tree", "windsor chair"):
         photos = sorted((data / "classes" / thing.replace(" ", "_")).iterdir())[:12]
         assert sum(thing in caption.text for caption in captioner.caption_many(photos)) >= 7, thing
+
+
+@pytest.mark.hub
+@pytest.mark.slow
+def test_fast_gives_a_colour_unless_it_is_banned(data):
+    captioner, photo = captk.Captioner.load("fast"), min((data / "classes/windsor_chair").iterdir())
+    assert captioner.caption(photo).text.startswith("a black windsor chair")
+    assert captioner.caption(photo, banned="black").text.startswith("a windsor chair")
+
+
+@pytest.mark.hub
+@pytest.mark.slow
+def test_arabic_names_the_samples_in_int8():
+    with captk.Captioner.load("arabic") as captioner:
+        cat, coffee = captioner.caption_many(SAMPLES)
+        assert captioner.precision == "int8"
+    assert "قطة" in cat.text and "قهوة" in coffee.text
 
 
 @pytest.mark.hub

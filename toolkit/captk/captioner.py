@@ -53,7 +53,7 @@ class Captioner:
 
     @classmethod
     def load(cls, model: Model = None, backend: str = AUTO, precision: str = AUTO) -> Self:
-        """`model` is "default", "fast", a checkpoint or a bundle. A back end that is named runs or raises."""
+        """`model` is a shipped model's name, a checkpoint or a bundle. A back end that is named runs or raises."""
         matching(ROUTES, backend, precision)  # A misspelt name should not wait for an export.
         return cls(*select(find_bundle(model), backend, precision, ROUTES))
 

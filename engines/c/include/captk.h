@@ -128,7 +128,7 @@ typedef struct captk_image {
 typedef struct captk_result {
     const char *text; /* UTF-8. Lasts until the captioner next captions, or is closed. */
     float score;      /* The sum of its words' log-probabilities. */
-    float confidence; /* The chance, from 0 to 1, that its main subject is right. NaN from a model without names. */
+    float confidence; /* From 0 to 1, as docs/captioning.md defines it. NaN from a model without names. */
 } captk_result;
 
 /* What captk_open chose. */

@@ -100,12 +100,12 @@ def test_a_killed_run_from_a_released_checkpoint_resumes_to_the_same_weights(sto
 def test_the_ranges_and_failures_carry_over_but_no_pass(tmp_path):
     start = shutil.copytree(SHIPPED / "fast", tmp_path / "start")
     first = read_calibration(start / "calibration.json")
-    failed = (msgspec.structs.replace(first.checks["bf16"][0], passed=False),)
+    failed = (msgspec.structs.replace(first.checks["fp16"][0], passed=False),)
     (start / "calibration.json").write_bytes(
-        msgspec.json.encode(msgspec.structs.replace(first, checks=first.checks | {"bf16": failed}))
+        msgspec.json.encode(msgspec.structs.replace(first, checks=first.checks | {"fp16": failed}))
     )
     carried = msgspec.json.decode(_calibration_of(start, Checkpoint.open(start)), type=Calibration)
-    assert carried == msgspec.structs.replace(first, checks={"bf16": failed})
+    assert carried == msgspec.structs.replace(first, checks={"fp16": failed})
 
 
 def test_the_starting_model_is_refused_as_out_by_any_name(dataset, checkpoint, tmp_path):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-_MODEL = "default, fast, a checkpoint, a bundle or hf://OWNER/NAME."
+_MODEL = "default, fast, arabic, a checkpoint, a bundle or hf://OWNER/NAME."
 
 ModelArgument = Annotated[str | None, Argument(help=_MODEL)]
 ModelOption = Annotated[str | None, Option(help=_MODEL)]

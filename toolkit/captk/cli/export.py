@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 
 def run(
-    model: Annotated[str | None, Argument(help="default, fast, a checkpoint, or with --for a bundle.")] = None,
+    model: Annotated[str | None, Argument(help="A shipped model, a checkpoint, or with --for a bundle.")] = None,
     out: Annotated[Path | None, Option(help="The bundle's folder. Without it, the bundle goes to your cache.")] = None,
     device: Annotated[
         str | None, Option("--for", metavar="DEVICE", help="Write only what it runs: cpu, rtx2060, or such as sm_86.")

@@ -9,7 +9,7 @@ def run(
     out: Annotated[Path, Option(help="The folder for the new checkpoint.")],
     folder: Annotated[Path | None, Argument(help="A folder with a subfolder of photos for each name.")] = None,
     names: Annotated[Path | None, Option(help="A text file of names without photos, one a line.")] = None,
-    model: Annotated[str | None, Option(help="default, fast or a checkpoint. It is not changed.")] = None,
+    model: Annotated[str | None, Option(help="A shipped model or a checkpoint. It is not changed.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the checkpoint in the folder.")] = False,
 ) -> None:
     """Teach a model the names of your own things."""

@@ -14,11 +14,11 @@ def run(
     data: Annotated[list[Path], Argument(help="COCO or Karpathy JSON, Flickr, CSV, TSV, JSON Lines, or folders.")],
     out: Annotated[Path, Option(help="The folder for the checkpoint.")],
     start: Annotated[
-        str | None, Option("--from", metavar="MODEL", help="Fine-tune default, fast or a checkpoint.")
+        str | None, Option("--from", metavar="MODEL", help="Fine-tune a shipped model or a checkpoint.")
     ] = None,
     images: Images = None,
     recipe: Annotated[
-        str | None, Option(help="quick (if none is named), default, fast, paper, or a TOML file.")
+        str | None, Option(help="quick (if none is named), default, fast, arabic, paper, or a TOML file.")
     ] = None,
     encoder: Annotated[list[str] | None, Option(help="An alias, id or folder, with @SIZE. Repeat it to fuse.")] = None,
     embedding: Annotated[str | None, Option(help="bert, mbert, tacl, glove, learned, an id or a file.")] = None,

@@ -29,7 +29,7 @@ class ScoredCaption(BaseModel):
 
 class CaptionResponse(ScoredCaption):
     confidence: float | None = Field(
-        description="The chance that the main subject is right. Null if the model has none."
+        description="The chance that nothing is wrong or, from an older model, that the subject is right. May be null."
     )
     tags: tuple[str, ...] = Field(description="What is surely in the photo, surest first, with broader words.")
     milliseconds: float = Field(description="From the end of the upload to the caption, with any wait in the queue.")
