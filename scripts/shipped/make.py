@@ -19,11 +19,8 @@ from captk.store.checkpoint import ADAPTER, CALIBRATION, RECORD, WEIGHTS, Checkp
 from captk.store.locate import SHIPPED
 from captk_engines.storage import write_json
 
-MODELS = ("fast", "arabic", "default")  # arabic takes the adapter of fast.
-ADAPTERS = {
-    "fast": {"adapt_steps": 600, "adapt_batch": 8, "adapt_rate": 8e-4},
-    "default": {"adapt_steps": 300, "adapt_batch": 8, "adapt_rate": 5e-4},
-}
+MODELS = ("fast", "arabic")  # arabic takes the adapter of fast.
+ADAPTERS = {"fast": {"adapt_steps": 600, "adapt_batch": 8, "adapt_rate": 8e-4}}
 
 
 def flickr8k(captions: Path, lists: Path, photos: Path) -> Dataset:

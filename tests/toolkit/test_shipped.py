@@ -34,7 +34,7 @@ def test_each_captions_the_samples_in_int8(name):
     assert captioner.precision == "int8"
     assert "cat" in cat.text.split()
     assert {"coffee", "espresso"} & {*coffee.text.split()}
-    assert cat.confidence > 0.5 and coffee.confidence > 0.3
+    assert min(cat.confidence, coffee.confidence) > (0.5 if name == "default" else 0.3)  # fast's covers every word.
     noise = np.random.default_rng(0).integers(0, 256, (200, 200, 3), np.uint8)
     assert [one.text for one in captioner.caption_many([noise * 0, noise])] == ["a blank image", "random noise"]
 
