@@ -143,8 +143,8 @@ class Namer(nn.Module):
         names, lengths = self.phrases(row, several, verdict.style, verdict.named)
         if self.colours:  # With people there, the colour is often that of their clothes.
             clear = ~(someone | several) & (verdict.style != DRAWING) & (verdict.right[:, :1] > 0)
-            coloured = self.colours(vector - self.voter.mean, row, clear, names[:, 0], lengths[:, 0])
-            names, lengths = offered_first(*coloured, names, lengths)
+            phrase, length = self.colours(vector - self.voter.mean, row, clear, names[:, 0], lengths[:, 0])
+            names, lengths = offered_first(phrase, length, names, lengths)
         # A translated name stands alone, so it needs no grammar.
         fixed, confidence = ((verdict.style > 0) | group.picture | bool(self.translation)).float(), verdict.confidence
         preference = torch.arange(verdict.right.shape[1], 0, -1, device=row.device).float()
