@@ -10,7 +10,7 @@ from captk.store.names import MOST_WORDS
 from captk_engines.bundles.bundle import editing
 
 FAULTS = [
-    ("encoder", "names", "Add", [1] + [0] * 2 * MOST_WORDS),  # Each phrase's first word.
+    ("encoder", "names", "Add", [1] + [0] * (2 * MOST_WORDS + 1)),  # The first word of each phrase.
     ("encoder", "name_lengths", "Add", 1),
     ("encoder", "confidence", "Mul", 0),
     ("encoder", "tags", "Add", 1),
