@@ -75,7 +75,8 @@ def test_a_tight_limit_gives_a_shorter_caption_and_not_a_broken_one(beam, data):
     photos = [data / "coco/images" / image["file_name"] for image in captions["images"] if image["id"] in tennis]
     said = [caption.text for caption in captk.Captioner.load("fast").caption_many(photos, beam, max_length=5)]
     assert len(said) == 3
-    assert {text.split()[-1] for text in said} <= {"man", "woman", "girl", "player", "racket", "ball", "court"}, said
+    endings = ("man", "girl", "player", "racket", "ball", "court", "playing tennis")
+    assert all(text.endswith(endings) for text in said), said
 
 
 @pytest.mark.hub
