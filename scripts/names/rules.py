@@ -68,7 +68,16 @@ _NO_LOOK = """alley cat, baby grand, baryon, blackfish, brompton stock, bruin, c
     pollinator, pooch, portrait, presentation, prey, product, purebred, quack-quack, quadruped, reynard, scavenger,
     scenery, snapshot, stablemate, steed, stray, tennis camp, tomcat, toy dog, universe, used-car, virion, watchdog,
     ways, wish-wash, illustration, clip art, sketch, doodle, art"""
-UNSAID = {word.strip() for words in (_OF_PEOPLE, _LATIN, _NO_LOOK) for word in words.split(",")}
+_JARGON = """airfoil, annelid, armament, baleen whale, baseball equipment, bowed stringed instrument,
+    brush-footed butterfly, ceramic ware, champaign, cleaning implement, cleansing agent, communication system,
+    concoction, conserve, control, converter, coupler, cricket equipment, crocodilian reptile, croquet equipment,
+    cruciferous vegetable, drinking vessel, eared seal, eating apple, echinoderm, egg-laying mammal, exerciser,
+    fixture, flightless bird, food grain, fresh bean, heat engine, ice mass, indicator, keyboard instrument,
+    light source, marsh plant, mart, mechanical system, plumbing fixture, portable computer, quarters, regulator,
+    religious residence, rotating mechanism, rotating shaft, saddle horse, semiconductor device, stable gear,
+    steering system, storage space, storey, striker, sweet melon, textile machine, toothed whale, true cedar,
+    true frog, true seal, video display, white goods, writing implement"""
+UNSAID = {word.strip() for words in (_OF_PEOPLE, _LATIN, _NO_LOOK, _JARGON) for word in words.split(",")}
 
 # What word frequencies and the inflect package get wrong.
 UNCOUNTED = {

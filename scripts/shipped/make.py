@@ -4,6 +4,7 @@ The same command finishes a run that was killed. README.md says where the data c
 """
 
 import argparse
+import csv
 import logging
 import shutil
 from collections import defaultdict
@@ -13,14 +14,18 @@ from pathlib import Path
 from msgspec.structs import replace
 
 import captk
-from captk.data import Dataset, Example
+from captk.data import Dataset, Example, read_dataset
 from captk.data.dataset import SPLIT_NAMES
 from captk.store.checkpoint import ADAPTER, CALIBRATION, RECORD, WEIGHTS, Checkpoint
 from captk.store.locate import SHIPPED
+from captk.store.names import SHIPPED_LIST, parse_names
 from captk_engines.storage import write_json
 
 MODELS = ("fast", "arabic")  # arabic takes the adapter of fast.
-ADAPTERS = {"fast": {"adapt_steps": 600, "adapt_batch": 8, "adapt_rate": 8e-4}}
+NAMED = "named.csv"
+ADAPTERS = {
+    "fast": {"adapt_steps": 600, "adapt_batch": 8, "adapt_rate": 8e-4},
+}
 
 
 def flickr8k(captions: Path, lists: Path, photos: Path) -> Dataset:
@@ -36,6 +41,36 @@ def flickr8k(captions: Path, lists: Path, photos: Path) -> Dataset:
         if (photos / name).exists()
     ]
     return Dataset(tuple(examples), captions)
+
+
+def write_named_photos(photos: Path, table: Path) -> None:
+    """The photos whose first file name was that of a thing, such as `raccoon.jpg`."""
+    names = parse_names(SHIPPED_LIST.read_text(encoding="utf-8"))
+    things = {name.word for name in names if name.group not in ("person", "picture")}
+    labels = (line.split("\t") for line in (photos / "labels.tsv").read_text(encoding="utf-8").splitlines())
+    rows = ((photos.resolve() / file, Path(source).stem.replace("_", " ").lower()) for file, source in labels)
+    with table.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("image", "caption"), *(row for row in rows if row[1] in things)])
+
+
+def make(name: str, options: argparse.Namespace) -> None:
+    out, flickr = options.work / name, partial(flickr8k, lists=options.flickr.parent, photos=options.flickr_photos)
+    if name in ADAPTERS:
+        data, settings = [options.coco, flickr(options.flickr)], ADAPTERS[name]
+        settings = settings | {"adapter": "", "adapt_photos": [str(options.photos)]}
+        to_calibrate, to_verify = options.coco, options.val
+    else:  # COCO's photos, without their English captions.
+        data, settings = [flickr(options.arabic)], {"adapter": str(options.work / "fast")}
+        to_calibrate, to_verify = (
+            [one.photo for one in read_dataset(path).examples] for path in (options.coco, options.val)
+        )
+    if not (out / RECORD).exists():
+        captk.train(data, out, captk.load_recipe(name, named_photos=str(options.work / NAMED), **settings))
+    if not (out / CALIBRATION).exists():
+        print(captk.calibrate(to_calibrate, out, limit=128).as_table())
+    with captk.Captioner.load(out) as captioner:
+        backend = captioner.backend
+    print(captk.verify(to_verify, out, backend=backend, precision="int8").as_table())
 
 
 def ship(made: Checkpoint, name: str) -> None:
@@ -59,24 +94,11 @@ def main() -> None:
     options = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
 
-    flickr = partial(flickr8k, lists=options.flickr.parent, photos=options.flickr_photos)
+    options.work.mkdir(parents=True, exist_ok=True)
+    write_named_photos(options.photos, options.work / NAMED)
     for name in options.models or MODELS:
-        out = options.work / name
-        if not (out / RECORD).exists():
-            if name == "arabic":
-                captk.train(flickr(options.arabic), out, captk.load_recipe(name, adapter=str(options.work / "fast")))
-            else:
-                recipe = captk.load_recipe(name, adapter="", adapt_photos=[str(options.photos)], **ADAPTERS[name])
-                captk.train([options.coco, flickr(options.flickr)], out, recipe)
-        if not (out / CALIBRATION).exists():
-            print(captk.calibrate(options.coco, out, limit=128).as_table())
-        photos = (
-            [one.photo for one in flickr(options.arabic).for_evaluation("val")] if name == "arabic" else options.val
-        )
-        with captk.Captioner.load(out) as captioner:
-            backend = captioner.backend
-        print(captk.verify(photos, out, backend=backend, precision="int8").as_table())
-        ship(Checkpoint.open(out), name)
+        make(name, options)
+        ship(Checkpoint.open(options.work / name), name)
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ def test_a_tight_limit_gives_a_shorter_caption_and_not_a_broken_one(beam, data):
     said = [caption.text for caption in captk.Captioner.load("fast").caption_many(photos, beam, max_length=5)]
     assert len(said) == 3
     endings = ("man", "girl", "player", "racket", "ball", "court", "playing tennis")
-    assert all(text.endswith(endings) for text in said), said
+    assert all(text.endswith(tuple(f" {ending}" for ending in endings)) for text in said), said
 
 
 @pytest.mark.hub

@@ -75,11 +75,12 @@ def allowed(said, word, kept, vocabulary, banned, shortest, longest):
     )
 
 
-def reference(decoder, memory, vocabulary, beam, banned, shortest, longest):
+def reference(decoder, memory, vocabulary, beam, banned, doubts, shortest, longest):
     beams = [(0.0, [], False, 0)]
     while not all(ended for _, _, ended, _ in beams):
         grown, cut_short = [], []
-        for score, said, ended, kept in beams:
+        taken = {0, *(len(said) for _, said, ended, _ in beams if ended)}
+        for rank, (score, said, ended, kept) in enumerate(beams):
             if ended:
                 grown.append((score, said, True, kept))
                 continue
@@ -88,6 +89,11 @@ def reference(decoder, memory, vocabulary, beam, banned, shortest, longest):
             if len(said) == longest and 0 < kept < longest:
                 cut_short.append((score + log_probs[END], said[:kept], True, kept))
                 continue
+            if doubts:
+                if not rank and kept not in taken and len(said) < longest and said[-1] in vocabulary.dangling:
+                    doubted = sum(math.exp(own) * -math.expm1(one) for own, one in zip(log_probs, doubts, strict=True))
+                    grown.append((score + math.log(doubted + 1e-6) - 3, said[:kept], True, kept))
+                log_probs = [own + one for own, one in zip(log_probs, doubts, strict=True)]
             for word, log_prob in enumerate(log_probs):
                 if allowed(said, word, kept, vocabulary, banned, shortest, longest):
                     grown.append((score + log_prob, said if word == END else [*said, word], word == END, kept))
@@ -122,24 +128,28 @@ some_words = st.frozensets(st.integers(2, 9), max_size=8)
     doubling=some_words,
     closing=st.frozensets(st.integers(2, 9), max_size=4),
     banned=st.frozensets(st.integers(2, 9), max_size=4),
+    doubted=st.none() | some_words,
 )
 @pytest.mark.slow
 def test_search_equals_the_plain_reference(
-    kind, seed, beam, wanted, photos, end_bias, lengths, dangling, once_only, doubling, closing, banned
+    kind, seed, beam, wanted, photos, end_bias, lengths, dangling, once_only, doubling, closing, banned, doubted
 ):
     repeatable = tuple(set(range(2, 10)) - once_only)
     words = ("<end>", "<unk>", *"abcdefgh")
     vocabulary = Vocabulary(words, tuple(dangling), repeatable, HISTORY, tuple(doubling - once_only), tuple(closing))
     decoder, memory = make(kind, seed, 10, photos, end_bias)
-    step, wanted = SearchStep(decoder, vocabulary), min(wanted, beam)
-    state, rest = run(step, memory, beam, banned, [*lengths, wanted])
+    doubts = [] if doubted is None else [-6.0 * (word in doubted) for word in range(10)]
+    step, wanted = SearchStep(decoder, vocabulary, doubting=bool(doubts)), min(wanted, beam)
+    given = (*memory, torch.tensor(doubts).expand(photos, 1, -1)) if doubts else memory
+    state, rest = run(step, given, beam, banned, [*lengths, wanted])
     for photo in range(photos):
         own = [tensor[photo : photo + 1] for tensor in memory]
-        expected = reference(decoder, own, vocabulary, beam, banned, *lengths)[:wanted]
+        expected = reference(decoder, own, vocabulary, beam, banned, doubts, *lengths)[:wanted]
         ranked = zip(state[2][photo].tolist(), state[1][photo].tolist(), strict=True)
         found = [(score, [t for t in tokens if t]) for score, tokens in ranked if score > IMPOSSIBLE / 2][:wanted]
         assert [said for _, said in found] == [said for _, said, _ in expected]
         assert [score for score, _ in found] == pytest.approx([score for score, _, _ in expected], abs=1e-3)
+        assert len({tuple(said) for _, said in found}) == len(found)
 
     *after, done = step(*state, *rest)
     real = state[2] > IMPOSSIBLE / 2

@@ -84,6 +84,7 @@ def test_dropped_photos_show_their_captions_and_outlast_a_reload(page, start, mo
         page.reload()
     expect(page.locator("#model")).to_contain_text(model.backend)
     page.get_by_role("link", name="API").click()
+    page.wait_for_url("**/openapi.json")
     page.go_back()
     expect(page.locator(".done .confidence")).to_have_text(["Corrected", "", ""])
     assert captions(page) == ["my own words", *expected[1:]]

@@ -13,7 +13,7 @@ from captk.store.vocabulary import Vocabulary
 from captk.training.photos import TrainingPhoto
 from captk.training.word_support import Support
 from captk_engines.images import load_pixels
-from tests import shapes
+from tests import named_shapes, shapes
 
 SCENES = [
     ["a surfer on a wave", "a surfer at sea", "a man on a surfboard"],
@@ -47,18 +47,49 @@ def model(naming_bundle, encoders, monkeypatch):
     return CaptionModel.load(find_checkpoint(naming_bundle))
 
 
+def look(model, colour):
+    """A box's caption, and each word's doubt and chance."""
+    pixels = torch.from_numpy(load_pixels(shapes.draw(colour, "black"), [64])[0].copy())[None]
+    *memory, _, _, _, chances, _ = model.encoder(pixels)
+    text = " ".join(model.decode(model.step.search(memory, 3, words=len(model.words))[0, 0].tolist()))
+    return text, memory[-1][0, 0], chances[0]
+
+
 def test_a_word_that_the_photo_does_not_show_is_unlikely_and_is_left_out(model):
-    pixels = torch.from_numpy(load_pixels(shapes.draw("red", "black"), [64])[0].copy())[None]
-    id, namer = model.words.index, model.encoder.namer
+    id, (text, _, chances) = model.words.index, look(model, "red")
+    assert "apple" in text and chances[id("apple")] > 0.9 and chances[id("whale")] < 0.1
+    model.encoder.namer.presence.output.bias[id("apple")] -= 50
+    assert "apple" not in look(model, "red")[0]
 
-    def caption():
-        *memory, _, _, _, chances, _ = model.encoder(pixels)
-        return model.decode(model.step.search(memory, 3, words=len(model.words))[0, 0].tolist()), chances[0]
 
-    words, chances = caption()
-    assert "apple" in words and chances[id("apple")] > 0.9 and chances[id("whale")] < 0.1
-    namer.presence.output.bias[id("apple")] -= 50
-    assert "apple" not in caption()[0]
+def test_a_thing_that_the_decoder_sees_is_left_to_it_however_eager_the_names(model):
+    namer = model.encoder.namer
+    namer.eagerness = 10
+    assert look(model, "red")[0].startswith("a big apple")
+    namer.presence.output.bias[model.words.index("apple")] -= 50
+    assert look(model, "red")[0].startswith("an apple")
+
+
+def test_what_a_named_thing_looks_like_is_doubted_though_it_seems_to_be_there(model):
+    whale = model.words.index("whale")
+    model.encoder.namer.presence.output.bias[whale] += 50
+    (named, beside_name, _), (_, alone, _) = look(model, "green"), look(model, "red")
+    assert "turtle" in named and beside_name[whale] < -5 and alone[whale] == 0
+
+
+def test_named_photos_raise_the_confidence_where_they_show_the_decoder_to_be_right(model, encoders, tmp_path):
+    def alone(model):
+        model.encoder.namer.eagerness = -100
+        pixels = torch.from_numpy(load_pixels(shapes.draw("green", "white"), [64])[0].copy())[None]
+        *memory, confidence, _, _, _, _ = model.encoder(pixels)
+        return model.decode(model.step.search(memory, 3, words=len(model.words))[0, 0].tolist()), float(confidence)
+
+    words, before = alone(model)
+    (thing,) = {"apple", "whale"}.intersection(words)
+    photos, table = named_shapes.write_examples(tmp_path, {"photos": "green"}, 40).glob("photos/*"), tmp_path / "a.csv"
+    table.write_text("image,caption\n" + "".join(f"{photo},{thing}\n" for photo in photos))
+    bundle = named_shapes.write_bundle(tmp_path / "model/bundle", encoders[0], named_photos=str(table))
+    assert alone(CaptionModel.load(find_checkpoint(bundle)))[1] > before + 0.2
 
 
 def test_the_bundle_gives_each_words_chance(naming_bundle):

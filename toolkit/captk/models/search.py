@@ -11,6 +11,8 @@ from captk_engines.bundles.manifest import SLOT
 from captk_engines.decoding.search_options import IMPOSSIBLE
 
 _WHOLE = 0.5
+_RETREAT = 3.0  # What it costs to go back on doubted words, beyond the log of their chance.
+_TINY = 1e-6
 _FORCED = 15.0  # A beam this far below the best holds a word that naming kept out: "a chart on a table".
 
 
@@ -37,7 +39,8 @@ class SearchStep(nn.Module):
 
     If the vocabulary ends with the slot, the memory is followed by the photo's names: see `Slot`. With `doubting`,
     the last tensor is added to each word's log-probability. Added before the softmax, it would pass a doubted word's
-    chance on to the next guess. As it is, the caption ends sooner.
+    chance on to the next guess. As it is, the caption ends sooner. In mid-phrase, where it cannot end, it may go back
+    to where it could have, which is the likelier the more of the next words are doubted.
     """
 
     dangling: Tensor
@@ -46,6 +49,7 @@ class SearchStep(nn.Module):
     doubling: Tensor
     once_only: Tensor
     unsayable: Tensor
+    only_end: Tensor
     stay: Tensor
     only_slot: Tensor
     leads: Tensor
@@ -70,6 +74,7 @@ class SearchStep(nn.Module):
         self.register_buffer("doubling", mask(*vocabulary.doubling))
         self.register_buffer("once_only", 1 - mask(*vocabulary.repeatable))
         self.register_buffer("unsayable", mask(*(id for id in vocabulary.unsayable if id != self.slot)))
+        self.register_buffer("only_end", mask(BOUNDARY))
         self.register_buffer("stay", (1 - mask(BOUNDARY)) * IMPOSSIBLE)  # An ended beam's one choice, at no cost.
         self.register_buffer("leads", mask() if leads is None else leads.clone())
         self.register_buffer("only_slot", (1 - mask(self.slot or BOUNDARY)) * IMPOSSIBLE)
@@ -112,14 +117,21 @@ class SearchStep(nn.Module):
             whole = whole & ~slot.owed(tokens)
         kept = torch.where(whole, length, kept)
         cut = (length - kept) * (full & ~over & (kept > 0)).to(torch.int32)
-        others = ((cut == 0) & (scores[..., None] > IMPOSSIBLE / 2)).to(torch.int32).amax(1, keepdim=True) > 0
+        alive = scores[..., None] > IMPOSSIBLE / 2
+        others = ((cut == 0) & alive).to(torch.int32).amax(1, keepdim=True) > 0
         no_end = ((cut > 0) & (others | (rank[:, None] > 0))) | (~full & (too_short | echoes | dangles))
         last_word = (room == 1) & (kept == 0)  # With nowhere to go back to, it must be a word to end on.
+        if doubts is not None:
+            # The best beam alone, and to no length at which one has ended, or two might end as the same caption.
+            taken = (over & alive & (length == kept[:, :1])).to(torch.int32).amax(1, keepdim=True) > 0
+            retreats = (rank[:, None] == 0) & dangles & (kept > 0) & ~(full | over | taken)
+            doubted = (log_probs.exp() * (1 - doubts.exp())).sum(-1, keepdim=True)
+            to_end = torch.where(retreats, (doubted + _TINY).log() - _RETREAT - log_probs[..., :1], 0.0)
+            log_probs = log_probs + doubts + to_end * self.only_end
+            cut, no_end = torch.where(retreats, length - kept, cut), no_end & ~retreats
         end = (~no_end).to(torch.int32) * UNKNOWN  # The end's id is 0.
         ruled_out = torch.cat([self._repeats(tokens, known, last_word), end], -1)
 
-        if doubts is not None:
-            log_probs = log_probs + doubts
         barred = banned + self.unsayable + (echoes & ~dangles).float() * self.dangling
         barred = barred + last_word.float() * self.unfinished
         log_probs = log_probs + barred * IMPOSSIBLE + full.float() * self.stay

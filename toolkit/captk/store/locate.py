@@ -17,7 +17,7 @@ type Model = str | Path | None
 SHIPPED = Path(__file__).parents[1] / "shipped"
 SHIPPED_NAMES = ("default", "fast", "arabic")
 SAMPLES = tuple(sorted((Path(__file__).parents[1] / "samples").glob("*.jpg")))
-EXPORT_REVISION = 10  # Raise it when export changes, so that cached bundles are made again.
+EXPORT_REVISION = 11  # Raise it when export changes, so that cached bundles are made again.
 
 
 def find_folder(model: Model) -> Path:

@@ -46,6 +46,7 @@ class Recipe(msgspec.Struct, frozen=True, kw_only=True):
     seed: Annotated[int, Meta(ge=0, lt=2**32)]
     names: bool = False
     name_eagerness: Annotated[float, Meta(ge=-10, le=10)] = 0.0
+    named_photos: str = ""
     translation: str = ""
     caution: Annotated[float, Meta(ge=0, le=10)] = 0.0
     invention_penalty: Annotated[float, Meta(ge=0, le=10)] = 0.0

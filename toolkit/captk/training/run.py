@@ -24,7 +24,7 @@ from captk.training.fit import Trainer, caption_photos
 from captk.training.folder import SKIPPED, UNFINISHED, UNFINISHED_ADAPTER, claimed, finish, run_record
 from captk.training.naming.fit import fit_namer, is_english
 from captk.training.naming.judge import fit_judge
-from captk.training.photos import FusedFeatures, TrainingPhoto
+from captk.training.photos import FusedFeatures, TrainingPhoto, identify, without_copies
 from captk.training.resume import Progress
 from captk.training.splits import Data, Division, read_datasets
 from captk_engines.progress import log
@@ -58,6 +58,8 @@ def _train(datasets: Sequence[Dataset], out: Path, recipe: Recipe, overwrite: bo
     encoders = load_encoders(recipe)
     adapter = starting_adapter(recipe, encoders[0])
     uncaptioned = division.not_kept_out(list_photos(recipe.adapt_photos)) if recipe.adapt_steps else {}
+    named = read_datasets(recipe.named_photos, None)[0].examples if recipe.named_photos else ()
+    labelled = without_copies(identify(named, division.skipped), division.tests)
     weights_in = [encoder.fingerprint for encoder in encoders], hashlib.sha256(adapter).hexdigest()
     run = division.identity(recipe, weights_in, sorted(uncaptioned))
     state = Progress(out / UNFINISHED, run, overwrite)
@@ -86,7 +88,7 @@ def _train(datasets: Sequence[Dataset], out: Path, recipe: Recipe, overwrite: bo
     merge_adapter(encoders[0], adapter)
     fingerprints = tuple(encoder.fingerprint for encoder in encoders)
 
-    with closing(FusedFeatures(recipe, encoders, [*photos, *division.held_out])) as features:
+    with closing(FusedFeatures(recipe, encoders, [*photos, *division.held_out, *labelled])) as features:
         del encoders
         division.drop_broken(features, out / SKIPPED)
         photos, held_out = division.photos, division.held_out
@@ -97,7 +99,8 @@ def _train(datasets: Sequence[Dataset], out: Path, recipe: Recipe, overwrite: bo
         torch.manual_seed(recipe.seed)
         if namer:
             fit_namer(namer, decoder, features, photos, trainer.support)
-            fit_judge(namer, decoder, features, held_out, trainer.support)
+            labelled = [photo for photo in labelled if photo.digest not in features.failed]
+            fit_judge(namer, decoder, features, held_out, trainer.support, labelled)
 
     weights = decoder_bytes(decoder, namer)
     model = {"recipe": recipe, "fingerprints": fingerprints, "vector_width": vector_width, "vocabulary": vocabulary}

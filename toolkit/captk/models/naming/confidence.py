@@ -1,4 +1,4 @@
-"""Whether to say the name or let the decoder speak alone, and the chance that the caption's subject is then right."""
+"""Whether to say the name or let the decoder speak alone, and the chance that the subject is then right."""
 
 from typing import NamedTuple
 
@@ -47,7 +47,9 @@ class Judge(nn.Module):
         super().__init__()
         self.register_buffer("weights", torch.tensor([[own.get(key, 0.0) for key in SPREADS] for own in _START]))
 
-    def forward(self, vote: Vote, group: Groups, people: Tensor, eagerness: float, familiar: Tensor | None) -> Verdict:
+    def forward(
+        self, vote: Vote, group: Groups, people: Tensor, eagerness: float | Tensor, familiar: Tensor | None
+    ) -> Verdict:
         # As a matrix product, it would be quantised.
         use, name, decoder = (evidence_of(vote, group, people)[:, None] * self.weights).sum(-1).split([1, 1, 1], 1)
         drawing = (vote.styles[:, :1] > _LEAST_DRAWING) & ~group.picture
@@ -56,5 +58,5 @@ class Judge(nn.Module):
         if familiar is not None:
             named = named & ~familiar
         right = name + self.weights[1, Evidence._fields.index("share")] * (vote.shares - vote.evidence.share)
-        style = DRAWING * drawing.to(torch.int32) + _CUT_OUT * cut_out.to(torch.int32)
+        style = drawing.to(torch.int32) + _CUT_OUT * cut_out.to(torch.int32)
         return Verdict(named, style, torch.where(named, name, decoder).sigmoid(), right)

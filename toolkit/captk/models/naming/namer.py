@@ -21,11 +21,12 @@ from captk.models.naming.voter import Vote, Voter, animal_penalty
 from captk.models.top_k import look_up
 from captk.store.names import Name, Translation, as_spoken
 from captk.store.recipe import Recipe
-from captk.store.vocabulary import BOUNDARY, Vocabulary
+from captk.store.vocabulary import BOUNDARY, UNKNOWN, Vocabulary
 from captk_engines.bundles.manifest import FINDINGS, SLOT, WORD_CHANCES
 
 _HIDDEN, _CODE = 256, 48
 AVOID = 20.0  # Off a word's logit. It is still said if nothing else may be, as under a minimum length.
+_RIVAL = -5.0  # The doubt of a word for a thing that also got votes.
 PEOPLE_SURE = 0.5  # A logit.
 _TAUGHT_ODDS = 100.0  # A taught name that is seen is the first tag.
 
@@ -138,7 +139,13 @@ class Namer(nn.Module):
         row, top, group = vote.row, vote.top, self.phrases.group_of(vote.row)
         someone = people > PEOPLE_SURE
         familiar, barred = self.familiar(vector - self.voter.mean) if self.familiar else (None, None)
-        verdict = self.judge(vote, group, someone, self.eagerness, familiar)
+        eagerness: float | Tensor = self.eagerness
+        if self.presence:  # What the decoder sees and has the word for, it says more about without the name.
+            logits = self.presence(standardised)
+            word = look_up(self.echoes, row)[:, None].long()
+            word = torch.where((word < 0) | (word >= self.judged), UNKNOWN, word)
+            eagerness = eagerness - AVOID * (logits.gather(1, word) > 0).float()
+        verdict = self.judge(vote, group, someone, eagerness, familiar)
         several = (self.count(standardised, row) > 0) & (look_up(self.phrases.counted, row)[:, None] > 0)
         names, lengths = self.phrases(row, several, verdict.style, verdict.named)
         if self.colours:  # With people there, the colour is often that of their clothes.
@@ -163,10 +170,13 @@ class Namer(nn.Module):
             steering = torch.cat([steering, -AVOID * barred[:, None]], -1)
         doubts, chances = [], []
         if self.presence:
-            logits = self.presence(standardised)
             look_alikes = verdict.named.float() * (1 - self.usable[: self.judged])
             there.append(self.presence.things(logits - 2 * AVOID * look_alikes))
-            doubts.append(self.recipe.caution * self.presence.doubts(logits, len(self.usable)))
+            # What the thing looks like is no further thing: not "a jug in a vase".
+            rivals = look_up(self.echoes, vote.rivals).clamp(min=UNKNOWN).long()
+            own = self.presence.doubts(logits, len(self.usable))
+            own = torch.where(verdict.named, own.scatter(1, rivals, _RIVAL), own)
+            doubts.append(self.recipe.caution * own[:, None])
             chances.append(self.presence.chances(logits))
         tags = self.tagger(*(torch.cat(part, 1) for part in zip(*there, strict=True)))
         return names, lengths, steering, *doubts, confidence[:, 0], top, tags, *chances

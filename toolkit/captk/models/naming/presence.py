@@ -38,9 +38,9 @@ class Presence(nn.Module):
         return 1 - self.visible * (-self.said[0] * logits - self.said[1]).sigmoid()
 
     def doubts(self, logits: Tensor, words: int) -> Tensor:
-        """(batch, 1, words): logs of factors of 1 or less, for the search to weigh each word by."""
+        """(batch, words): logs of factors of 1 or less, for the search to weigh each word by."""
         factors = (logits.sigmoid() / FREE).clamp(1e-3, 1.0)
-        return functional.pad(self.visible * factors.log(), (0, words - len(self.visible)))[:, None]
+        return functional.pad(self.visible * factors.log(), (0, words - len(self.visible)))
 
     def things(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """The likeliest names and their log-odds."""

@@ -40,6 +40,7 @@ class Vote(NamedTuple):
     top: Tensor  # (batch,): the best logit before any is ruled out, which unlike the rest changes smoothly.
     lineage: Tensor  # (batch, generations): the row, then all that it is a kind of.
     shares: Tensor  # (batch, generations): the log-odds of each one's share of the votes.
+    rivals: Tensor  # (batch, n): every row that got a vote.
 
 
 def animal_penalty(people: Tensor) -> Tensor:
@@ -131,4 +132,4 @@ class Voter(nn.Module):
             near=self.scenes(functional.normalize(vector - self.mean)).float().amax(1, keepdim=True),
             usual=(vector * self.mean).float().sum(1, keepdim=True),
         )
-        return Vote(row, styles, evidence, logits.amax(1) + common[:, 0], line, shares)
+        return Vote(row, styles, evidence, logits.amax(1) + common[:, 0], line, shares, standing)

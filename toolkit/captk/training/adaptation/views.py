@@ -47,6 +47,8 @@ class Views:
         chosen = torch.empty((count, *self._photos.shape[1:]), dtype=torch.uint8, pin_memory=device.type == "cuda")
         torch.index_select(self._photos, 0, turns.where(is_first, torch.randint(len(self), (count,))), out=chosen)
         photos = chosen.to(device, non_blocking=True).permute(0, 3, 1, 2).float()
+        if is_first.all():
+            return _resized(photos, self.size)
 
         def uniform(low: float, high: float, *shape: int) -> Tensor:
             return torch.empty(count, *shape, device=device).uniform_(low, high)

@@ -16,6 +16,7 @@ from captk.training.naming.presence import mention_loss, minimise
 from captk.training.naming.sentences import Rewriter
 from captk.training.photos import FusedFeatures, TrainingPhoto
 from captk.training.word_support import Support
+from captk_engines.decoding.words import words_of
 
 _PULL = 10.0  # The loss, beside each photo's, of moving a logit by 1 from where it was. Few photos so change little.
 _NAME_BORNE = torch.tensor(0.85)  # The chance that a photo's captions hold a name that is right.
@@ -24,9 +25,16 @@ _MOST_PHOTOS = 3000
 
 
 def fit_judge(
-    namer: Namer, decoder: Decoder, features: FusedFeatures, photos: Sequence[TrainingPhoto], support: Support
+    namer: Namer,
+    decoder: Decoder,
+    features: FusedFeatures,
+    described: Sequence[TrainingPhoto],
+    support: Support,
+    labelled: Sequence[TrainingPhoto] = (),
 ) -> None:
-    photos, namer.eagerness = photos[:: -(-len(photos) // _MOST_PHOTOS)], _NEVER
+    """The caption of a `labelled` photo is only its subject's English name, so it tells nothing of other words."""
+    described, namer.eagerness = described[:: -(-len(described) // _MOST_PHOTOS)], _NEVER
+    photos = [*described, *labelled]
     unnamed = caption_photos(search_step(decoder, support.vocabulary, namer), features, photos, namer)
     namer.eagerness = namer.recipe.name_eagerness
     pooled = features.pooled(photos)
@@ -34,8 +42,12 @@ def fit_judge(
     vote, people, _ = namer.look(namer.vector(pooled), standardised)
     group = namer.phrases.group_of(vote.row)
     evidence = evidence_of(vote, group, people > PEOPLE_SURE)
-    rewriter, rows = Rewriter(namer.names, namer.vocabulary, namer.translation), vote.row.tolist()
-    labels = [_name_borne(rewriter, namer, row, photo) for row, photo in zip(rows, photos, strict=True)]
+    rewriter, english = (Rewriter(namer.names, namer.vocabulary, words) for words in (namer.translation, {}))
+    is_described, rows = torch.arange(len(photos)) < len(described), vote.row.tolist()
+    labels = [
+        _name_borne(rewriter if own else english, namer, row, photo)
+        for own, row, photo in zip(is_described, rows, photos, strict=True)
+    ]
     known = torch.tensor([label is not None for label in labels]) & ~(group.person | group.picture)[:, 0]
     if namer.familiar:  # These get no name, whatever the weights.
         known &= ~namer.familiar(namer.vector(pooled) - namer.voter.mean)[0][:, 0]
@@ -49,6 +61,10 @@ def fit_judge(
         nouns = set(support.vocabulary.closing)
         said = support.said([[next((id for id in ids if id in nouns), 0)] for ids in unnamed])
     all_borne, all_if_right = (borne**said).prod(1), (if_right**said).prod(1)
+    for index, photo in enumerate(labelled, len(described)):
+        things = {row for mention in rewriter.mentions(words_of(unnamed[index], namer.words)) for row in mention.rows}
+        all_borne[index] = any(_name_borne(english, namer, row, photo) for row in things)
+        all_if_right[index] = _NAME_BORNE
     gains, spoils = right * adds * (1 - all_borne), (1 - right) * all_borne  # What saying the name does.
 
     spread = torch.tensor(list(SPREADS.values()))
@@ -66,8 +82,9 @@ def fit_judge(
         if presence:
             slope, shift = presence.said + word_change
             words = functional.logsigmoid(slope * logits + shift)
-            total, whole = total + (said * mention_loss(words, borne, if_right)).sum(), whole + (said * words).sum(1)
-        return total + mention_loss(whole, all_borne, all_if_right).sum()
+            total = total + (said * mention_loss(words, borne, if_right))[is_described].sum()
+            whole = whole + (said * words).sum(1)
+        return total + mention_loss(whole, all_borne, all_if_right)[is_described | known].sum()
 
     minimise([changes, word_change], loss)
     namer.judge.weights += changes.detach() @ to_weights
