@@ -62,12 +62,17 @@ def test_a_word_that_the_photo_does_not_show_is_unlikely_and_is_left_out(model):
     assert "apple" not in look(model, "red")[0]
 
 
-def test_a_thing_that_the_decoder_sees_is_left_to_it_however_eager_the_names(model):
+def test_a_thing_that_the_decoder_sees_takes_more_eagerness_to_name(model):
     namer = model.encoder.namer
-    namer.eagerness = 10
-    assert look(model, "red")[0].startswith("a big apple")
+
+    def least_eagerness():
+        for namer.eagerness in range(100):
+            if look(model, "red")[0].startswith("an apple"):
+                return namer.eagerness
+
+    seen = least_eagerness()
     namer.presence.output.bias[model.words.index("apple")] -= 50
-    assert look(model, "red")[0].startswith("an apple")
+    assert seen - least_eagerness() in (1, 2)
 
 
 def test_what_a_named_thing_looks_like_is_doubted_though_it_seems_to_be_there(model):

@@ -26,6 +26,9 @@ from captk_engines.bundles.manifest import FINDINGS, SLOT, WORD_CHANCES
 
 _HIDDEN, _CODE = 256, 48
 AVOID = 20.0  # Off a word's logit. It is still said if nothing else may be, as under a minimum length.
+# Off the eagerness, where the decoder sees the name's last word and so says more without it. Much more would turn
+# a joshua tree into "a large tree".
+_SEEN = 1.5
 _RIVAL = -5.0  # The doubt of a word for a thing that also got votes.
 PEOPLE_SURE = 0.5  # A logit.
 _TAUGHT_ODDS = 100.0  # A taught name that is seen is the first tag.
@@ -140,11 +143,11 @@ class Namer(nn.Module):
         someone = people > PEOPLE_SURE
         familiar, barred = self.familiar(vector - self.voter.mean) if self.familiar else (None, None)
         eagerness: float | Tensor = self.eagerness
-        if self.presence:  # What the decoder sees and has the word for, it says more about without the name.
+        if self.presence:
             logits = self.presence(standardised)
             word = look_up(self.echoes, row)[:, None].long()
             word = torch.where((word < 0) | (word >= self.judged), UNKNOWN, word)
-            eagerness = eagerness - AVOID * (logits.gather(1, word) > 0).float()
+            eagerness = eagerness - _SEEN * (logits.gather(1, word) > 0).float()
         verdict = self.judge(vote, group, someone, eagerness, familiar)
         several = (self.count(standardised, row) > 0) & (look_up(self.phrases.counted, row)[:, None] > 0)
         names, lengths = self.phrases(row, several, verdict.style, verdict.named)
